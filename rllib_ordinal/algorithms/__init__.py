@@ -1,0 +1,1 @@
+"""The RLlib side: configs, algorithms, policies, learner and env runner."""

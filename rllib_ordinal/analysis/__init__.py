@@ -1,0 +1,1 @@
+"""The exact solver, confidence bounds and plots."""

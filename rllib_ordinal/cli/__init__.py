@@ -1,0 +1,1 @@
+"""The rllib command and its experiment files."""

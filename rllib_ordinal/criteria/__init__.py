@@ -1,0 +1,1 @@
+"""What "better" means: one class each."""

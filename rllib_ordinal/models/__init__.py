@@ -1,0 +1,1 @@
+"""Tables, networks and what they make of observations."""

@@ -1,0 +1,1 @@
+"""Acting, sampling, learning and evaluating, without Ray."""
