@@ -1,0 +1,158 @@
+"""The quantile criterion of Gilbert and Weng: the best outcome reached with chance 1 - τ."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.arrays import Array, like, masked, near_best
+from rllib_ordinal.criteria.base import Criterion, Episodes, Step
+from rllib_ordinal.tiers import quantile_tier
+
+
+def at_least(outcomes: np.ndarray, tiers: int) -> np.ndarray:
+    """The share of `outcomes` in each tier or better."""
+    return np.bincount(outcomes, minlength=tiers)[::-1].cumsum()[::-1] / len(outcomes)
+
+
+class Quantile(Criterion):
+    """Values are chances of ending well enough; only an episode's last step pays."""
+
+    link = "sigmoid"
+
+    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+        super().__init__(tier_names, settings)
+        self.quantile: float = settings.quantile
+        self.side: str = settings.quantile_side
+        self.start = np.zeros(self.width)
+        """The values of the start state, averaged over recent episodes."""
+        self._starts_seen = 0
+
+    @property
+    def target(self) -> int:
+        """The tier that the policy plays for."""
+        raise NotImplementedError
+
+    def payoff(self, tier: np.ndarray) -> np.ndarray:
+        """What ending in each `tier` [B] is worth [B, W]."""
+        raise NotImplementedError
+
+    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+        """An episode that is cut off has ended too: the step count is part of the state."""
+        ended = step.terminated | step.truncated
+        return np.where(ended[:, None], self.payoff(step.tier), following)
+
+    def initial(self) -> np.ndarray:
+        return np.full(self.width, float(self.settings.optimistic_start))
+
+    def _track_start(self, values: np.ndarray, window: float) -> None:
+        if len(values):
+            self._starts_seen += len(values)
+            self.start += min(1, len(values) / window) * (values.mean(0) - self.start)
+
+    def _reached(self, episodes: Episodes) -> tuple[int, np.ndarray]:
+        chances = at_least(episodes.outcomes, len(self.tier_names))
+        return quantile_tier(chances, self.quantile, self.side), chances
+
+    def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
+        """Whether each episode reached the higher of the two policies' quantiles."""
+        bar = max(1, *(self._reached(e)[0] for e in (episodes, rival) if e is not None))
+        return (episodes.outcomes >= bar).astype(float)
+
+    def score(self, episodes: Episodes) -> float:
+        """The quantile's tier, plus up to 1/2 for the chance of reaching it."""
+        tier, chances = self._reached(episodes)
+        return tier + float(chances[max(tier, 1)]) / 2
+
+    def promise(self) -> dict[str, Any]:
+        return {"quantile": self.quantile, "side": self.side, "tier": self.target}
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {"start": self.start.copy(), "starts_seen": np.array(self._starts_seen)}
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        self.start, self._starts_seen = state["start"].copy(), int(state["starts_seen"])
+
+
+class AllThresholds(Quantile):
+    """Learns, for every tier k above the worst, the best chance of ending in k or better.
+
+    Each threshold is backed up through its own best action, so one run answers every quantile.
+    """
+
+    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+        self.width = len(tier_names) - 1
+        super().__init__(tier_names, settings)
+        self._thresholds = np.arange(1, len(tier_names))
+        distance = abs(self._thresholds[:, None] - self._thresholds)
+        closeness = 1 / (1 + distance) ** 2
+        self._closeness = (closeness / closeness.sum(1, keepdims=True)).astype(np.float32)
+        self._tolerance = settings.tie_tolerance
+        if self._tolerance is None:
+            self._tolerance = 2e-4 if settings.tabular else 2e-3
+        self._target = 1
+
+    @property
+    def target(self) -> int:
+        return self._target
+
+    @property
+    def start_chances(self) -> np.ndarray:
+        """The learned best chance of each tier or better."""
+        return np.concatenate([[1.0], self.start])
+
+    def commit(self, quantile: float) -> None:
+        """Plays from now on for the best tier at `quantile`, or to leave the worst tier."""
+        self.quantile = quantile
+        # Learned chances only tend to 0 and 1.
+        certain = np.where(self.start_chances > 1 - self._tolerance, 1, self.start_chances)
+        possible = np.where(certain < self._tolerance, 0, certain)
+        self._target = max(1, quantile_tier(possible, quantile, self.side))
+
+    def payoff(self, tier: np.ndarray) -> np.ndarray:
+        return tier[:, None] >= self._thresholds
+
+    def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
+        legal = masked(chooser, None if mask is None else mask[..., None])
+        if chooser is valuer:
+            return legal.max(1)
+        return np.take_along_axis(valuer, legal.argmax(1)[:, None], 1)[:, 0]
+
+    def _play(self, chance: Array, values: Array, weights: Array, mask: Array | None) -> Array:
+        """Once the target is safe or lost, actions tie on it and the nearer thresholds decide."""
+        return masked((values * weights).sum(-1), near_best(chance, mask, self._tolerance))
+
+    def scores(self, values: Array, mask: Array | None) -> Array:
+        column = self._target - 1
+        return self._play(values[..., column], values, like(self._closeness[column], values), mask)
+
+    def goal_scores(self, values: np.ndarray, mask: Any, goals: np.ndarray) -> np.ndarray:
+        chance = values[np.arange(len(goals)), :, goals]
+        return self._play(chance, values, self._closeness[goals][:, None], mask)
+
+    def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """A quarter of the episodes play for the target, the others for any threshold."""
+        anything = rng.integers(self.width, size=count)
+        return np.where(rng.random(count) < 0.25, self._target - 1, anything)
+
+    def observe(self, step: Step, start_values: Callable[[], np.ndarray]) -> None:
+        self._track_start(start_values(), window=min(1 + self._starts_seen / 20, 5000))
+        self.commit(self.quantile)
+
+    def shown_scores(self, values: np.ndarray, mask: Any) -> np.ndarray:
+        return values[..., self._target - 1]
+
+    def explain(self, values: np.ndarray) -> dict[str, Any]:
+        """`tiers` are the steps of `at_least`, each of whose entries has its own best play."""
+        best = np.minimum.accumulate(np.concatenate([[1.0], values]))
+        return {
+            "tiers": dict(zip(self.tier_names, (-np.diff(best, append=0)).tolist(), strict=True)),
+            "at_least": dict(zip(self.tier_names, best.tolist(), strict=True)),
+        }
+
+    def metrics(self) -> dict[str, float]:
+        return {"target_tier": self._target, "start_value": float(self.start[self._target - 1])}
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        super().set_state(state)
+        self.commit(self.quantile)

@@ -1,0 +1,74 @@
+"""Decision rules: from each action's tier distribution [B, A, K] to scores [B, A].
+
+Illegal actions have no say, since even a dominated action can change the winner.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from rllib_ordinal.arrays import Array, cast, like, masked, namespace
+
+
+@cache
+def _signs(tiers: int, dtype: str) -> np.ndarray:
+    ranks = np.arange(tiers)
+    return np.sign(ranks[None, :] - ranks[:, None]).astype(dtype)
+
+
+def standing(chances: Array) -> Array:
+    """For each tier, the mass below it less the mass above it."""
+    dtype = "float32" if chances.itemsize == 4 else "float64"
+    return chances @ like(_signs(chances.shape[-1], dtype), chances)
+
+
+def superiority(chances: Array, mask: Array | None) -> Array:
+    """Each action's wins less its losses against all the others, in time linear in A.
+
+    Equation 8 of Zap et al. is 1/2 + this / (2 (k - 1)) for k legal actions. Leaving the 1/2 out
+    keeps differences of 1e-8 that float32 would round away, and an action draws with itself.
+    """
+    field = (chances if mask is None else chances * mask[..., None]).sum(1)
+    return (chances * standing(field)[:, None]).sum(-1)
+
+
+def copeland(chances: Array, mask: Array | None) -> Array:
+    """The number of actions that each one beats, less the number it loses to."""
+    wins = (chances[:, :, None] * standing(chances)[:, None]).sum(-1)
+    duels = namespace(wins).sign(wins - wins.swapaxes(1, 2))
+    return (duels if mask is None else duels * mask[:, None]).sum(-1)
+
+
+def _votes(chances: Array, running: Array) -> Array:
+    """The chance that each running action draws the highest tier, a tie counting half."""
+    xp = namespace(chances)
+    logs = xp.log(((1 + standing(chances)) / 2).clip(min=1e-30)) * running[..., None]
+    return (chances * xp.exp(logs.sum(1)[:, None] - logs)).sum(-1)
+
+
+def _top(scores: Array, mask: Array) -> Array:
+    """A mask of the one best entry within `mask`."""
+    actions = like(np.arange(scores.shape[1]), scores)
+    return (masked(scores, mask).argmax(-1)[:, None] == actions) & mask
+
+
+def plurality_runoff(chances: Array, mask: Array | None) -> Array:
+    """The two actions with the most votes meet head to head."""
+    mask = chances[..., 0] > -1 if mask is None else mask
+    votes = _votes(chances, mask)
+    first = _top(votes, mask)
+    final = first | _top(votes, mask & ~first)
+    return namespace(votes).where(final, superiority(chances, final), votes - 3)
+
+
+def instant_runoff(chances: Array, mask: Array | None) -> Array:
+    """The action with the fewest votes leaves, again and again; a score counts rounds survived."""
+    running = chances[..., 0] > -1 if mask is None else mask
+    rounds = cast(running, "float32")
+    for _ in range(chances.shape[1] - 1):
+        running = running & ~_top(-_votes(chances, running), running)
+        rounds = rounds + cast(running, "float32")
+    return rounds
+
+
+RULES = {rule.__name__: rule for rule in (superiority, copeland, plurality_runoff, instant_runoff)}

@@ -1,0 +1,343 @@
+"""The algorithms' settings: types, ranges and defaults. docs/settings.md explains each.
+
+An algorithm's settings are those of its criterion and those of its model.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from numbers import Real
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+
+from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
+from rllib_ordinal.tiers import ReturnTiers, parse_tiers
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"Must be a finite number, not {value!r}.")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Chance = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
+Size = Annotated[Count, Field(ge=1)]
+Steps = Annotated[Size, Field(le=1000)]
+
+
+def _schedule(value: Any) -> Any:
+    points = value if isinstance(value, list | tuple) else [[0, value]]
+    if not points or not all(isinstance(p, list | tuple) and len(p) == 2 for p in points):
+        raise ValueError("Must be a number, or a schedule: [[0, value], [step, value], ...].")
+    points = [[float(_number(when)), float(_number(level))] for when, level in points]
+    if points[0][0] != 0 or any(a[0] >= b[0] for a, b in pairwise(points)):
+        raise ValueError("A schedule starts at 0, and its steps ascend.")
+    if not all(0 <= level <= 1 for _, level in points):
+        raise ValueError("Must be between 0 and 1.")
+    return points if isinstance(value, list | tuple) else points[0][1]
+
+
+Schedule = Annotated[Any, AfterValidator(_schedule)]
+
+
+def scheduled(schedule: Any, when: float) -> float:
+    """A constant, or the value of a piecewise linear `[[step, value], ...]` at step `when`."""
+    if not isinstance(schedule, list | tuple):
+        return schedule
+    return float(np.interp(when, *zip(*schedule, strict=True)))
+
+
+def _or_auto(value: Any) -> Any:
+    if value != "auto" and (_number(value) < 1 or value % 1):
+        raise ValueError("Must be 'auto' or a whole number above 0.")
+    return value if value == "auto" else int(value)
+
+
+def _cuts(cuts: list[float]) -> list[float]:
+    return ReturnTiers(cuts).cuts
+
+
+def _wrapper(entry: Any) -> Any:
+    if isinstance(entry, Mapping):
+        if len(entry) == 1 and isinstance(next(iter(entry.values())), Mapping):
+            return entry
+    elif isinstance(entry, str) or callable(entry):
+        return entry
+    raise ValueError("A wrapper is module.Class, or {module.Class: {argument: value}}.")
+
+
+def _class(value: Any) -> Any:
+    if not isinstance(value, str | type):
+        raise ValueError(f"Must be a name or a class, not {value!r}.")
+    return value
+
+
+def _bins(value: Any) -> Any:
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(entry, list | tuple | np.ndarray):
+            if not len(entry) or any(a >= b for a, b in pairwise(map(_number, entry))):
+                raise ValueError(f"Bin edges must ascend: {entry}.")
+        elif _number(entry) < 1 or entry % 1:
+            raise ValueError("Give a count of bins, or a count or a list of edges per dimension.")
+    if not isinstance(value, list | tuple):
+        return int(value)
+    return [int(entry) if isinstance(entry, Real) else list(map(float, entry)) for entry in value]
+
+
+Class = Annotated[Any, AfterValidator(_class)]
+
+
+class _Group(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class ReplaySettings(_Group):
+    type: Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"] = "EpisodeReplayBuffer"
+    capacity: Size = 100_000
+    alpha: Chance = 0.6
+    beta: Chance = 0.4
+
+    @property
+    def prioritised(self) -> bool:
+        return self.type.startswith("Prioritized")
+
+
+class TableReplaySettings(ReplaySettings):
+    type: Literal["EpisodeReplayBuffer"] = "EpisodeReplayBuffer"
+    capacity: Size = 1_000_000
+
+
+class NetworkShape(_Group):
+    fcnet_hiddens: Annotated[list[Annotated[Size, Field(le=16384)]], Field(max_length=64)] = [
+        64,
+        64,
+    ]
+    fcnet_activation: Literal["relu", "tanh", "silu", "swish", "linear"] = "relu"
+    fcnet_use_layernorm: StrictBool = True
+    separate_networks: StrictBool = False
+    conv_filters: list[tuple[Size, Size | tuple[Size, Size], Size]] | None = None
+    encoder: Class | None = None
+
+
+class Settings(_Group):
+    """What all four algorithms have."""
+
+    tabular: ClassVar[bool]
+    episodic: ClassVar[bool]
+    """Whether only the last step of an episode is graded."""
+
+    tiers: Any = None
+    tier_function: Callable[..., Any] | None = None
+    wrappers: list[Annotated[Any, AfterValidator(_wrapper)]] = []
+    n_step: Steps = 1
+    epsilon_unit: Literal["steps", "episodes"] = "steps"
+    explore_repeat: Size = 1
+    optimistic_start: StrictBool = True
+    rollout_fragment_length: Annotated[Any, AfterValidator(_or_auto)] = "auto"
+    store_buffer_in_checkpoints: StrictBool = True
+    max_episode_length: Size = 100_000
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return cls().model_dump(by_alias=True)
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        """Checked settings. Raises one `SettingsError` with every fault."""
+        problems: list[Problem] = []
+        if given.get("tiers") is not None:
+            try:
+                parse_tiers(given["tiers"], given.get("tier_function"))
+            except SettingsError as error:
+                problems += error.problems
+        try:
+            settings = cls.model_validate(dict(given))
+            problems += settings.conflicts()
+        except pydantic.ValidationError as error:
+            by_path = {p.path: p for p in reversed([cls._problem(e) for e in error.errors()])}
+            problems += reversed(by_path.values())
+        if problems:
+            raise SettingsError(problems)
+        return settings
+
+    @classmethod
+    def _problem(cls, error: Any) -> Problem:
+        # Pydantic names the branches of a union in the path, in brackets.
+        path = tuple(step for step in error["loc"] if "[" not in str(step))
+        if error["type"] == "extra_forbidden":
+            known = cls.defaults()
+            for step in path[:-1]:
+                known = known[step]
+            hint = suggestion(path[-1], known) or (
+                f" Known: {', '.join(known)}." if path[1:] else ""
+            )
+            return Problem(path, f"Unknown setting {path[-1]!r}.{hint}")
+        if error["type"] == "value_error":
+            return Problem(path, str(error["ctx"]["error"]))
+        message = "Input should be a mapping" if error["type"] == "model_type" else error["msg"]
+        return Problem(path, f"{message}, not {error['input']!r}.")
+
+    def conflicts(self) -> Iterator[Problem]:
+        """Faults that lie between settings."""
+        replay = self.replay_buffer_config  # type: ignore[attr-defined]
+        for key in ("alpha", "beta"):
+            if not replay.prioritised and getattr(replay, key) != getattr(ReplaySettings(), key):
+                message = "Does nothing without type: PrioritizedEpisodeReplayBuffer."
+                yield Problem(("replay_buffer_config", key), message)
+        if replay.capacity < 64:
+            yield Problem(("replay_buffer_config", "capacity"), "Must be at least 64.")
+
+    def _idle(self, why: str, *keys: str) -> Iterator[Problem]:
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                yield Problem((key,), f"Does nothing {why}.")
+
+
+class OrdinalSettings(Settings):
+    episodic = False
+    criterion: Class = "ordinal"
+    gamma: Chance = 0.99
+    decision_rule: Literal["superiority", "copeland", "plurality_runoff", "instant_runoff"] = (
+        "superiority"
+    )
+    terminal_tier: Literal["persists", "once"] = "persists"
+    avoid: list[str | Number] = []
+    avoid_tolerance: Chance | None = None
+    tier_rewards: list[Number] | None = None
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.criterion in ("numeric", "changed_rewards"):
+            yield from self._idle(
+                "for a numeric criterion", "decision_rule", "terminal_tier", "avoid"
+            )
+        elif self.criterion == "ordinal":
+            yield from self._idle("without criterion: numeric", "tier_rewards")
+            if self.gamma == 1 and self.terminal_tier == "persists":
+                yield Problem(("gamma",), "Must be below 1, or no step before the last counts.")
+        if not self.avoid:
+            yield from self._idle("without avoid", "avoid_tolerance")
+
+
+class QuantileSettings(Settings):
+    episodic = True
+    criterion: Class = "all_thresholds"
+    gamma: Chance = 1.0
+    quantile: Number = 0.5
+    quantile_side: Literal["upper", "lower"] = "upper"
+    return_tiers: Annotated[list[Number], AfterValidator(_cuts)] | None = None
+    tie_tolerance: Chance | None = None
+    theta_start: Annotated[Number, Field(ge=0)] = 0.0
+    theta_lr: Positive = 1.0
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        try:
+            check_quantile(self.quantile, self.quantile_side)
+        except OrdinalError as error:
+            yield Problem(("quantile",), str(error))
+        if self.gamma != 1:
+            message = "Must be 1: a discounted chance is no quantile of the episode's outcome."
+            yield Problem(("gamma",), message)
+        if self.return_tiers is not None and self.tiers is not None:
+            yield Problem(("return_tiers",), "Give either tiers or return_tiers.")
+        if self.criterion == "all_thresholds":
+            yield from self._idle("without criterion: two_timescale", "theta_start", "theta_lr")
+        elif self.criterion == "two_timescale":
+            yield from self._idle("for criterion: two_timescale", "tie_tolerance")
+
+
+def check_quantile(quantile: Any, side: str) -> None:
+    """Refuses a quantile for which the paper's equations 2 and 3 give no tier."""
+    end = 0 if side == "upper" else 1
+    if not isinstance(quantile, Real) or not (0 < float(quantile) < 1 or quantile == end):
+        raise OrdinalError(
+            f"The {side} quantile must lie in {'(0, 1]' if end else '[0, 1)'}, not {quantile!r}. "
+            "For the outcome reached nine times in ten, use 0.1."
+        )
+
+
+class NetworkSettings(Settings):
+    tabular = False
+    network: NetworkShape = Field(NetworkShape(), alias="model_config")
+    lr: Schedule = 1e-3
+    epsilon: Schedule = [[0, 1.0], [10_000, 0.05]]
+    train_batch_size_per_learner: Size = 64
+    training_intensity: Positive | None = 32.0
+    num_steps_sampled_before_learning_starts: Count = 1000
+    replay_buffer_config: ReplaySettings = ReplaySettings()
+    target_network_update_freq: Count = 128
+    tau: Annotated[Positive, Field(le=1)] = 1.0
+    double_q: StrictBool = True
+    dueling: StrictBool = False
+    grad_clip: Positive | None = None
+    grad_clip_by: Literal["global_norm", "value"] = "global_norm"
+    adam_epsilon: Positive = 1e-8
+    td_error_loss_fn: Literal["huber", "mse"] = "huber"
+    frame_stack: Annotated[Size, Field(le=64)] = 1
+    observation_scaling: Literal["bounds", "running", "none"] = "bounds"
+    torch_threads: Size = 1
+
+
+class TableSettings(Settings):
+    tabular = True
+    lr: Schedule = 1.0
+    lr_decay_visits: Positive = 20.0
+    lr_decay_power: Chance = 1.0
+    epsilon: Schedule = [[0, 1.0], [10_000, 0.1]]
+    train_batch_size_per_learner: Size = 256
+    training_intensity: Annotated[Number, Field(ge=0)] | None = 8.0
+    num_steps_sampled_before_learning_starts: Count = 0
+    replay_buffer_config: TableReplaySettings = TableReplaySettings()
+    bins: Annotated[Any, AfterValidator(_bins)] | None = None
+
+
+class OrdinalDQNSettings(NetworkSettings, OrdinalSettings):
+    n_step: Steps = 3
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.criterion == "ordinal" and self.terminal_tier == "persists":
+            yield from self._idle("where the loss is a cross-entropy", "td_error_loss_fn")
+
+
+class OrdinalQLearningSettings(TableSettings, OrdinalSettings):
+    backup: Literal["q_learning", "sarsa"] = "q_learning"
+    sarsa_lambda: Chance = 0.0
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.backup != "sarsa":
+            yield from self._idle("without backup: sarsa", "sarsa_lambda")
+        elif self.training_intensity != 0:
+            yield from self._idle("for SARSA, which is on-policy", "training_intensity")
+
+
+class QQLearningSettings(TableSettings, QuantileSettings):
+    return_resolution: Positive | None = None
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.return_tiers is None:
+            yield from self._idle("without return_tiers", "return_resolution")
+
+
+class DeepQQLearningSettings(NetworkSettings, QuantileSettings):
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.criterion in ("all_thresholds", "two_timescale"):
+            yield from self._idle("where the loss is a cross-entropy", "td_error_loss_fn")
+
+
+SETTINGS: dict[str, type[Settings]] = {
+    "OrdinalDQN": OrdinalDQNSettings,
+    "OrdinalQLearning": OrdinalQLearningSettings,
+    "QQLearning": QQLearningSettings,
+    "DeepQQLearning": DeepQQLearningSettings,
+}
