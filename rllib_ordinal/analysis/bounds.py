@@ -36,7 +36,7 @@ def beats(a: ArrayLike, b: ArrayLike) -> float:
 def _shares(weights: ArrayLike) -> np.ndarray:
     array = np.asarray(weights, dtype=float)
     if array.ndim != 1 or (array < 0).any() or not 0 < array.sum() < np.inf:
-        raise OrdinalError(f"Expected a count or chance for each tier, not all 0; got {weights}.")
+        raise OrdinalError(f"Expected a count or chance for each tier, not all 0; got {array}.")
     return array / array.sum()
 
 
