@@ -1,0 +1,137 @@
+"""What a report says, and in which order. Importing this needs matplotlib."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.analysis import figures
+from rllib_ordinal.analysis.bounds import beats, interval
+from rllib_ordinal.analysis.outcomes import Outcomes
+from rllib_ordinal.analysis.page import Page
+from rllib_ordinal.analysis.runs import Variant
+
+
+def build_report(
+    variants: Sequence[Variant], outcomes: Mapping[str, Outcomes], notes: Sequence[str] = ()
+) -> Page:
+    """`outcomes` is by variant name. Only runs with the same environment share a picture."""
+    page = Page("Training report")
+    header = ["Run", "Algorithm", "Environment", "Seeds", "Steps", "Last training return"]
+    page.table(header, map(_overview, variants))
+    for note in notes:
+        page.text(note)
+    for same_env in _grouped(variants, lambda variant: variant.env):
+        colour = figures.colours([variant.name for variant in same_env])
+        page.text(same_env[0].env or "Unnamed environment", "h2")
+        page.picture(
+            "learning",
+            "Learning curves",
+            "The environment's own reward while training, with exploration. Thin lines are seeds; "
+            "the band is the 95% interval of their mean.",
+            figures.learning_curves(same_env, colour),
+        )
+        graded = [variant for variant in same_env if variant.tier_names]
+        for same_tiers in _grouped(graded, lambda variant: tuple(variant.tier_names)):
+            played = {v.name: outcomes[v.name] for v in same_tiers if v.name in outcomes}
+            _frequencies(page, same_tiers, played)
+            if played:
+                _final_outcomes(page, played, colour)
+            if quantile_runs := {name: o for name, o in played.items() if o.staircase}:
+                _quantiles(page, quantile_runs, colour)
+    return page
+
+
+def _grouped(items: Iterable[Variant], key: Callable[[Variant], Hashable]) -> list[list[Variant]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _overview(variant: Variant) -> list[object]:
+    trials = variant.trials
+    steps = sorted(trial.steps[-1] for trial in trials)
+    span = " to ".join(dict.fromkeys(f"{count:,.0f}" for count in (steps[0], steps[-1])))
+    last = float(np.mean([trial.returns[-1] for trial in trials]))
+    return [variant.name, trials[0].settings["run"], variant.env, len(trials), span, _number(last)]
+
+
+def _frequencies(page: Page, variants: list[Variant], played: Mapping[str, Outcomes]) -> None:
+    page.picture(
+        "episode-tiers",
+        "How episodes ended during training",
+        "Worst tier at the bottom; mean over seeds.",
+        figures.tier_frequencies(variants, "outcome_frequency", "Share of episodes"),
+    )
+    # A quantile learner grades last steps only, so its picture would be the same again.
+    if stepwise := [v for v in variants if v.name not in played or not played[v.name].staircase]:
+        page.picture(
+            "step-tiers",
+            "Tiers of the steps during training",
+            "Every graded step; mean over seeds.",
+            figures.tier_frequencies(stepwise, "tier_frequency", "Share of steps"),
+        )
+
+
+def _final_outcomes(page: Page, played: Mapping[str, Outcomes], colour: Mapping[str, Any]) -> None:
+    page.picture(
+        "outcomes",
+        "Final outcomes",
+        "Fresh episodes of each seed's policy, without exploration, pooled. "
+        "Intervals are exact, at 95% confidence.",
+        figures.outcome_bars(played, colour),
+    )
+    runs = list(played.values())
+    rows: list[list[object]] = [
+        [name, *(_share(run.counts[tier], run.counts.sum()) for run in runs)]
+        for tier, name in enumerate(runs[0].tier_names)
+    ]
+    rows.append(["Mean return", *(_number(run.mean_return) for run in runs)])
+    rows.append(["Episodes", *(f"{run.counts.sum():,}" for run in runs)])
+    if any(run.capped for run in runs):
+        rows.append(["Stopped for not ending", *(f"{run.capped:,}" for run in runs)])
+    page.table(["Outcome", *played], rows)
+    if len(runs) > 1:
+        page.text("Head to head", "h3")
+        page.text(
+            "The chance that an episode of the row's policy ends in a higher tier than one of "
+            "the column's. Ties count half, so 50% is even."
+        )
+        page.table(
+            ["", *played],
+            (
+                [name, *("–" if a is b else f"{beats(a.counts, b.counts):.1%}" for b in runs)]
+                for name, a in played.items()
+            ),
+        )
+
+
+def _quantiles(page: Page, played: Mapping[str, Outcomes], colour: Mapping[str, Any]) -> None:
+    page.picture(
+        "quantiles",
+        "The best tier at every quantile",
+        "Each τ is played by the policy that the run gives for it. "
+        "A run that learned one quantile has one policy for all.",
+        figures.staircases(played, colour),
+    )
+    rows = []
+    for name, run in played.items():
+        tier, chance = run.guarantee()
+        floor = math.floor(chance * 1000) / 1000  # a promise is never rounded up
+        promise = f"{run.tier_names[tier]} or better in at least {floor:.1%} of episodes"
+        rows.append([name, f"{run.quantile:g} ({run.side})", promise])
+    page.table(["Run", "τ of training", "Guarantee at 95% confidence"], rows)
+
+
+def _share(count: int, total: int) -> str:
+    low, high = interval(count, total)
+    return f"{count / total:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
