@@ -1,0 +1,127 @@
+"""Starts a private Ray or joins a cluster, and compares what trials ask with what there is."""
+
+import argparse
+import contextlib
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+from rllib_ordinal.errors import OrdinalError
+
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node's address is loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+
+
+def address(args: argparse.Namespace) -> str | None:
+    """The cluster to join. `ray job submit` sets the variable."""
+    given = args.ray_address or os.environ.get("RAY_ADDRESS")
+    return None if given == "local" else given or None
+
+
+def machine(args: argparse.Namespace) -> dict[str, float] | None:
+    """The resources of the Ray that would be started here; None for a cluster, which may grow."""
+    if address(args) or ray.is_initialized():
+        return None
+    spec = ResourceAndLabelSpec(num_cpus=args.ray_num_cpus, num_gpus=args.ray_num_gpus)
+    return spec.resolve(is_head=True, node_ip_address="127.0.0.1").to_resource_dict()
+
+
+def shortfall(needed: Mapping[str, float], present: Mapping[str, float], owner: str) -> str | None:
+    short = [name for name, amount in needed.items() if amount > present.get(name, 0) + 1e-6]
+    if not short:
+        return None
+    needs, has = (
+        " and ".join(f"{amounts.get(name, 0):g} {name}" for name in short)
+        for amounts in (needed, present)
+    )
+    return f"a trial needs {needs}, and {owner} has {has}"
+
+
+@contextlib.contextmanager
+def session(args: argparse.Namespace, imports: Sequence[Path]) -> Iterator[None]:
+    """Ray for the duration. Its workers work where the user does, and import from `imports`."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        if target := address(args):
+            _join(target, args, imports)
+        else:
+            _start(args, imports)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _join(target: str, args: argparse.Namespace, imports: Sequence[Path]) -> None:
+    if args.ray_ui or {args.ray_num_cpus, args.ray_num_gpus, args.ray_object_store_memory} != {
+        None
+    }:
+        raise OrdinalError(f"The --ray-* flags that shape a new Ray cannot apply to {target}.")
+    if "://" in target:
+        raise OrdinalError(f"{target} is no head's HOST:PORT. Use `ray job submit` to reach it.")
+    # A job's workers start in their copy of its working directory. Others start in the raylet's.
+    home = None if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else os.getcwd()
+    folders = [os.path.relpath(folder) for folder in imports]
+
+    def settle() -> None:
+        if home and os.path.isdir(home):
+            os.chdir(home)
+        sys.path.extend(map(os.path.abspath, folders))
+
+    hook = {"worker_process_setup_hook": settle} if home or folders else None
+    try:
+        ray.init(target, runtime_env=hook)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise OrdinalError(f"cannot join the Ray cluster at {target}: {error}") from None
+
+
+def _start(args: argparse.Namespace, imports: Sequence[Path]) -> None:
+    os.environ.update(PRIVATE)
+    if imports:
+        paths = [os.environ.get("PYTHONPATH"), *map(str, imports)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray writes one under ~/.ray
+    with (
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
+        # Even with no dashboard and no statistics, this process asks three cloud metadata
+        # addresses where it runs. Ray has no switch for that, and training does not need it.
+        patch.object(Node, "start_api_server", _dashboard if args.ray_ui else _nothing),
+        patch.object(Node, "start_monitor", _nothing),  # the autoscaler
+    ):
+        context = ray.init(
+            "local",
+            num_cpus=args.ray_num_cpus,
+            num_gpus=args.ray_num_gpus,
+            object_store_memory=args.ray_object_store_memory,
+            include_dashboard=args.ray_ui,
+        )
+    if args.ray_ui:
+        token = os.environ.get("RAY_AUTH_TOKEN") or f"in {os.environ['RAY_AUTH_TOKEN_PATH']}"
+        print(f"Dashboard: http://{context.dashboard_url}, token {token}")
+
+
+def _nothing(node: Node, **options: Any) -> None:
+    pass
+
+
+def _dashboard(node: Node, start: Any = Node.start_api_server, **options: Any) -> None:
+    """Gives the dashboard a home of its own, whose bootstrap file spares it the asking."""
+    home = tempfile.mkdtemp(prefix="home-", dir=node.get_session_dir_path())
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with patch.dict(os.environ, HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
+        start(node, **options)

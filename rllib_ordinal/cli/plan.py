@@ -1,0 +1,183 @@
+"""Checks an experiment against its algorithm and environment, before Ray starts."""
+
+import contextlib
+import math
+from typing import Any
+
+import gymnasium as gym
+from ray.rllib.algorithms import Algorithm
+from ray.rllib.algorithms.registry import ALGORITHMS as STOCK
+from ray.rllib.env.env_context import EnvContext
+
+from rllib_ordinal.algorithms.variants import ALGORITHMS
+from rllib_ordinal.cli import cluster, result_keys, searchers, spaces, stock
+from rllib_ordinal.cli.experiment import Experiment, Settings
+from rllib_ordinal.cli.spaces import Choices
+from rllib_ordinal.cli.tree import Keys, lookup
+from rllib_ordinal.cli.yaml_file import dump
+from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
+from rllib_ordinal.storage import Folder
+
+MAX_TRIALS = 100_000
+ENV_KEYS = {"env", "env_config", "wrappers", "tiers", "return_tiers"}
+
+
+class Plan:
+    """What is needed to start an experiment's trials. Faults go to the experiment's tree."""
+
+    def __init__(self, experiment: Experiment, algorithm: type[Algorithm]) -> None:
+        self.experiment, self.algorithm = experiment, algorithm
+        self.settings, self.tree = experiment.settings, experiment.tree
+        self.ours = issubclass(algorithm, tuple(ALGORITHMS.values()))
+        self.metric = self.settings.metric or (
+            "evaluation/score" if self.ours else "env_runners/episode_return_mean"
+        )
+        if self.ours and not experiment.base.get("evaluation_interval"):
+            self.settings.config.setdefault("evaluation_interval", self._evaluation_interval())
+        self.config = experiment.base | self.settings.config
+        self.requests: list[dict[str, float]] = []  # the resources of each variant checked
+        self.unconfirmed: set[str] = set()  # result keys that only a run can show
+
+        faults = len(self.tree.problems)
+        self.domains = spaces.read_domains(self.tree, self.config, ("config",))
+        self.mutations = searchers.read_mutations(experiment)
+        self.domains |= {p: d for p, d in self.mutations.items() if not _holds(self.config, p)}
+        self.trials = self.settings.num_samples * spaces.grid_size(self.domains)
+        if len(self.tree.problems) == faults:
+            self._check_variants()
+        if self.trials > MAX_TRIALS:
+            self.tree.refuse((), f"{self.trials:,} trials are over the limit of {MAX_TRIALS:,}.")
+        searchers.check_search(experiment, self.domains)
+        self.scheduler = searchers.make_scheduler(experiment, self.metric, self.mutations)
+        if self.settings.reuse_actors and not self.ours:
+            self.tree.refuse(("reuse_actors",), "RLlib's own algorithms cannot be reset for reuse.")
+        restore = self.settings.restore
+        if restore and not Folder(restore).size("rllib_checkpoint.json"):
+            self.tree.refuse(("restore",), f"{restore} is not a complete checkpoint folder.")
+
+    @property
+    def folder(self) -> Folder:
+        return Folder(self.settings.storage_path) / self.experiment.name
+
+    def trial_config(self, choices: Choices) -> dict[str, Any]:
+        """What Tune passes to the algorithm. Raises SettingsError."""
+        config = spaces.applied(self.config, choices)
+        given = {
+            key: config[key]
+            for key in config
+            if key in self.settings.config or key not in self.experiment.base
+        }
+        if self.ours:
+            problems = self.algorithm.get_default_config().problems(given)
+        else:
+            given, problems = stock.checked(self.algorithm, given)
+            config.pop("model_config", None)
+        if problems:
+            raise SettingsError(problems)
+        return config | given
+
+    def check_resources(self, present: dict[str, float]) -> None:
+        shortfalls = [cluster.shortfall(need, present, "this machine") for need in self.requests]
+        if short := next(filter(None, shortfalls), None):
+            advice = (
+                "Ask for fewer env runners, learners or GPUs, share CPUs (num_cpus_per_env_runner: "
+                "0.25), or join a cluster (--ray-address)."
+            )
+            self.tree.refuse(("config",), f"{short}. {advice}")
+
+    def resolved(self) -> str:
+        """The experiment as it will run, in current spellings: a file that means the same."""
+        unset = vars(Settings())
+        values = {key: value for key, value in vars(self.settings).items() if value != unset[key]}
+        return dump({self.experiment.name: values})
+
+    def _evaluation_interval(self) -> int:
+        """Every fifth iteration, or more often where a short run would get few evaluations."""
+        stop, config = self.settings.stop, self.settings.config
+        size = config.get("min_sample_timesteps_per_iteration")
+        steps = stop.get("num_env_steps_sampled_lifetime", math.inf)
+        iterations = steps / (size if isinstance(size, int | float) and size > 0 else 1000)
+        return max(1, int(min(stop.get("training_iteration", 50), iterations, 50) / 10))
+
+    def _check_variants(self) -> None:
+        """One draw, then that draw with each searched setting at each of its extremes."""
+        first = next(spaces.draws(self.config, self.domains, seed=0))
+        self._check(first, with_env=True)
+        for path, domain in [*self.domains.items(), *self.mutations.items()]:
+            for value in spaces.extremes(domain):
+                self._check(first | {path: value}, with_env=path[0] in ENV_KEYS)
+
+    def _check(self, choices: Choices, with_env: bool) -> None:
+        known = None
+        try:
+            config = self.trial_config(choices)
+            request = self.algorithm.default_resource_request(config)
+            if with_env:
+                known = self._result_keys(config)
+            self.requests.append(request.required_resources)
+        except SettingsError as error:
+            self.tree.problems += [Problem(("config", *p.path), p.message) for p in error.problems]
+        except OrdinalError as error:
+            self.tree.refuse(("config", "env"), str(error))
+        except (ValueError, AssertionError) as error:  # how RLlib refuses a combination
+            self.tree.refuse(("config",), str(error).partition("\nTo suppress")[0])
+        if with_env:
+            self._check_result_keys(spaces.applied(self.config, choices), known)
+
+    def _result_keys(self, config: dict[str, Any]) -> set[str]:
+        """Makes the environment once, so that its faults show now."""
+        built = self.algorithm.get_default_config().update_from_dict(config)
+        if self.ours:
+            return built.result_keys()
+        if built.env is not None:
+            env = stock.creator(built.env)(EnvContext(built.env_config, worker_index=0))
+            if isinstance(env, gym.Env):
+                env.close()
+        return result_keys.RLLIB_KEYS
+
+    def _check_result_keys(self, config: dict[str, Any], known: set[str] | None) -> None:
+        settings = self.settings
+        wanted: dict[Keys, Any] = {("stop", key): key for key in settings.stop}
+        wanted["metric",] = settings.metric
+        wanted["scheduler", "time_attr"] = (settings.scheduler or {}).get("time_attr")
+        score = "checkpoint_score_attribute"
+        wanted["checkpoint_config", score] = settings.checkpoint_config.get(score)
+        if self.trials > 1:
+            wanted["metric",] = self.metric
+        # A user's callbacks may report anything.
+        default = self.algorithm.get_default_config().callbacks_class
+        custom = any(
+            k.startswith("callbacks") and v not in (None, default) for k, v in config.items()
+        )
+        keys = result_keys.TUNE_KEYS | (known or result_keys.RLLIB_KEYS)
+        for path, key in wanted.items():
+            if not isinstance(key, str):
+                continue
+            listed = self.ours or key.partition("/")[0] not in result_keys.SECTIONS
+            if key.startswith("evaluation/") and not config.get("evaluation_interval"):
+                self.tree.refuse(path, f"{key} needs evaluation_interval in config.")
+            elif fault := result_keys.fault(key, keys, bool(known) and listed and not custom):
+                self.tree.refuse(path, fault)
+            elif key not in keys:
+                self.unconfirmed.add(key)
+
+
+def make_plan(experiment: Experiment) -> Plan | None:
+    """None where the algorithm is unknown, as then nothing else can be checked."""
+    run = experiment.settings.run
+    if isinstance(run, type) and issubclass(run, Algorithm):
+        return Plan(experiment, run)
+    if isinstance(run, str) and run in ALGORITHMS | STOCK:
+        return Plan(experiment, ALGORITHMS[run] if run in ALGORITHMS else STOCK[run]()[0])
+    if run is not None:
+        names = [*ALGORITHMS, *STOCK]
+        message = f"must be one of {', '.join(names)}.{suggestion(run, names)}"
+        experiment.tree.refuse(("run",), message)
+    return None
+
+
+def _holds(config: dict[str, Any], path: Keys) -> bool:
+    with contextlib.suppress(KeyError, TypeError):
+        lookup(config, path)
+        return True
+    return False

@@ -1,0 +1,108 @@
+"""What the user sees while trials run: a line every few seconds, and the cause of a failure."""
+
+import math
+import re
+import sysconfig
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+
+from rllib_ordinal.cli.cluster import shortfall
+from rllib_ordinal.cli.tree import flatten
+
+STEPS = "num_env_steps_sampled_lifetime"
+PERIOD_S = 2
+WAITING_PERIOD_S = 30
+PACKAGES = (
+    sysconfig.get_path("purelib"),
+    sysconfig.get_path("stdlib"),
+    str(Path(__file__).parents[1]),
+)
+
+
+class Progress(tune.Callback):
+    def __init__(self, trials: int) -> None:
+        self._many = trials > 1
+        self._shown: dict[Trial, tuple[float, float]] = {}  # when, and at how many steps
+        self._active_at = time.monotonic()
+        self.failures: dict[str, str] = {}
+
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
+        now, steps = time.monotonic(), result.get(STEPS, 0)
+        if trial in self._shown:
+            then, before = self._shown[trial]
+            if now - then < PERIOD_S * (1 + self._many) and not result["done"]:
+                return
+            speed = (steps - before) / (now - then)
+        else:
+            speed = (
+                flatten(result).get("env_runners/num_env_steps_sampled", 0)
+                / result["time_this_iter_s"]
+            )
+        self._shown[trial] = now, steps
+        self._say(trial, status(result, max(speed, 0)))
+
+    def on_trial_start(self, trial: Trial, **info: Any) -> None:
+        self._shown.pop(trial, None)
+
+    def on_trial_recover(self, trial: Trial, **info: Any) -> None:
+        self._say(trial, f"failed, and starts again from its last checkpoint: {_cause_of(trial)}")
+
+    def on_trial_error(self, trial: Trial, **info: Any) -> None:
+        self.failures[trial.trial_id] = _cause_of(trial)
+        if self._many:
+            self._say(trial, "failed")
+
+    def on_step_end(self, trials: list[Trial], **info: Any) -> None:
+        now = time.monotonic()
+        if any(trial.status == Trial.RUNNING for trial in trials):
+            self._active_at = now
+        elif now - self._active_at > WAITING_PERIOD_S:
+            self._active_at = now
+            for trial in [trial for trial in trials if trial.status == Trial.PENDING][:1]:
+                needed = trial.placement_group_factory.required_resources
+                short = shortfall(needed, ray.available_resources(), "the cluster")
+                print(f"Waiting: {short} free." if short else "Waiting for a trial to start.")
+
+    def _say(self, trial: Trial, text: str) -> None:
+        print(f"trial {number(trial.trial_id):<3}" * self._many + text, flush=True)
+
+
+def number(trial_id: str) -> int:
+    return int(trial_id.rpartition("_")[2])
+
+
+def status(result: dict[str, Any], speed: float) -> str:
+    flat = flatten(result)
+    parts = [f"{result.get(STEPS, 0):>9,.0f} steps", f"{speed:>7,.0f}/s"]
+    for label, key, form in [
+        ("return", "env_runners/episode_return_mean", ".4g"),
+        ("evaluated", "evaluation/env_runners/episode_return_mean", ".4g"),
+        ("score", "evaluation/score", ".4f"),
+    ]:
+        if math.isfinite(value := flat.get(key, math.nan)):
+            parts.append(f"{label} {value:<6{form}}")
+    shares = result.get("env_runners", {}).get("tier_frequency", {})
+    parts += [f"{name} {share:.1%}" for name, share in shares.items() if math.isfinite(share)]
+    if restarts := flat.get("fault_tolerance/num_remote_worker_restarts"):
+        parts.append(f"runner restarts {restarts}")
+    return "  ".join(parts).rstrip()
+
+
+def cause(traceback: str) -> str:
+    """The last error of a traceback, and the last line of the user's own code on the way to it."""
+    text = re.sub(r"\x1b\[\d+m", "", traceback)
+    frames = list(re.finditer(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', text, re.M))
+    message = text[frames[-1].end() :] if frames else text.partition("\n")[2] or text
+    message = re.sub(r"^rllib_ordinal\.errors\.\w+: ", "", message.strip())
+    own = [f for f in frames if not f[1].startswith((*PACKAGES, "python/ray", "<"))]
+    return f"{message}\n  at {own[-1][1]}:{own[-1][2]}" if own else message
+
+
+def _cause_of(trial: Trial) -> str:
+    failures = Path(trial.error_file).read_text(encoding="utf-8")
+    return cause(failures.rpartition("Failure # ")[2])

@@ -1,0 +1,85 @@
+"""Each trial's `trial.json`: what `--resume` and `evaluate` need to know of it.
+
+Tune's own snapshot is seconds old, is not written atomically, and may name checkpoints that have
+been deleted since. So nothing here reads it.
+"""
+
+import dataclasses
+import json
+import re
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from rllib_ordinal.cli.tree import Keys
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.storage import Folder
+
+FILE = "trial.json"
+
+
+@dataclass
+class Record:
+    folder: Folder
+    trial_id: str  # the run's id, an underscore, and the trial's number
+    ours: bool
+    choices: dict[Keys, Any]
+    rank: float | None = None  # the metric, negated where lower is better
+    result: dict[str, float] = field(default_factory=dict)  # as of the last checkpoint, or the end
+    checkpoints: dict[str, dict[str, float]] = field(default_factory=dict)
+    pruned: bool = False  # ended by the scheduler or by the algorithm
+
+    @property
+    def run(self) -> str:
+        return self.trial_id.rpartition("_")[0]
+
+    def write(self) -> None:
+        saved = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
+        # Python objects are left out: a resumed run draws them again, from the same seed.
+        saved["choices"] = [pair for pair in self.choices.items() if _is_json(pair)]
+        self.folder.filesystem.create_dir(self.folder.path)
+        self.folder.write(FILE, json.dumps(saved).encode())
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Record":
+        try:
+            saved = json.loads(folder.read(FILE))
+            saved["choices"] = {tuple(path): value for path, value in saved["choices"]}
+            return cls(folder, **saved)
+        except (ValueError, TypeError, KeyError) as error:
+            raise OrdinalError(f"{folder}/{FILE} is damaged: {error}") from None
+
+    def complete_checkpoints(self) -> list[Folder]:
+        """Oldest first. Ours list their own files; a stock one counts once Tune has reported it."""
+        if self.ours:
+            from rllib_ordinal.algorithms.checkpoints import complete_checkpoints
+
+            return complete_checkpoints(self.folder)
+        return [folder for folder in self.folder.children() if folder.name in self.checkpoints]
+
+
+def new_run() -> str:
+    """An id that sorts by age."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def newest_run(experiment: Folder) -> list[Record]:
+    """The trials of the experiment's newest run, in order."""
+    runs: dict[str, list[Folder]] = {}
+    for folder in experiment.children():
+        if (run := re.search(r"\d{8}-\d{6}-\w{4}", folder.name)) and folder.size(FILE):
+            runs.setdefault(run[0], []).append(folder)
+    return [Record.read(folder) for folder in runs[max(runs)]] if runs else []
+
+
+def best_first(records: list[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (record.rank is None, -(record.rank or 0)))
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,150 @@
+"""`rllib tiers`: plays at random, and proposes tiers for what it saw."""
+
+import argparse
+import contextlib
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rllib_ordinal.cli.evaluate import at_least
+from rllib_ordinal.cli.quiet import quiet
+from rllib_ordinal.errors import OrdinalError
+
+FEW_REWARDS = 12
+
+
+class Step(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
+    tier: str | None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("env", metavar="ENV", help="a Gymnasium id, module.Class or module:Id-v0")
+    add("--env-config", default="{}", metavar="TEXT", help="JSON or YAML")
+    add("--episodes", type=at_least(1), default=500, metavar="N", help="how many (500)")
+    add("--steps", type=at_least(1), default=50_000, metavar="N", help="at most, in all (50000)")
+    add("--seed", type=at_least(0), default=0, metavar="S")
+
+
+def run(args: argparse.Namespace) -> int:
+    from rllib_ordinal.cli.yaml_file import dump, read_flag
+    from rllib_ordinal.envs.factory import make_env
+
+    config = read_flag(args.env_config, "--env-config")
+    if not isinstance(config, dict):
+        raise OrdinalError(f"--env-config must be a mapping, not {config!r}.")
+    with quiet(), contextlib.closing(make_env(args.env, config)) as env:
+        seen = explore(env, args.episodes, args.steps, args.seed)
+        declared = env.get_wrapper_attr("tiers") if env.has_wrapper_attr("tiers") else None
+    print(table(seen))
+    if isinstance(declared, list | tuple):
+        print("\n# The environment declares these, so an experiment may leave them out.")
+    else:
+        print("\n# Worst first. Check the order, and add outcomes that random play did not reach.")
+    print(
+        dump({"tiers": declared if isinstance(declared, list | tuple) else propose(seen)}), end=""
+    )
+    return 0
+
+
+def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[Step]:
+    """How often each kind of step came, under random legal actions."""
+    seen: Counter[Step] = Counter()
+    env.action_space.seed(seed)
+    observation, info = env.reset(seed=seed)
+    for _ in range(steps):
+        mask = info.get("action_mask")
+        if isinstance(observation, dict):
+            mask = observation.get("action_mask", mask)
+        action = env.action_space.sample(None if mask is None else np.asarray(mask, np.int8))
+        observation, reward, terminated, truncated, info = env.step(action)
+        if not math.isfinite(reward):
+            raise OrdinalError(f"The environment gave a reward of {reward}, which has no rank.")
+        tier = None if info.get("tier") is None else str(info["tier"])
+        value = float(str(reward)) if isinstance(reward, np.float32) else float(reward)
+        seen[Step(value, bool(terminated), bool(truncated), tier)] += 1
+        if terminated or truncated:
+            if not (episodes := episodes - 1):
+                break
+            observation, info = env.reset()
+    return seen
+
+
+def table(seen: Counter[Step]) -> str:
+    """Steps by reward and ending. Many rewards are shown as a range."""
+    few = len({step.reward for step in seen}) <= FEW_REWARDS
+    groups: dict[tuple[Any, ...], list[Step]] = {}
+    for step in sorted(seen, key=lambda step: step[:3]):
+        ending = "terminated" if step.terminated else "truncated" if step.truncated else "goes on"
+        groups.setdefault((few and step.reward, ending, step.tier or ""), []).append(step)
+    episodes = sum(count for step, count in seen.items() if step.terminated or step.truncated)
+    named = any(step.tier for step in seen)
+    lines = [f"Random play: {seen.total():,} steps, {episodes:,} episodes ended.", ""]
+    lines.append(f"{'reward':>22}  {'episode':<10}  {'steps':>7}" + '  info["tier"]' * named)
+    for (_, ending, tier), steps in groups.items():
+        reward = " to ".join(dict.fromkeys(f"{steps[end].reward:g}" for end in (0, -1)))
+        count = sum(seen[step] for step in steps)
+        lines.append(f"{reward:>22}  {ending:<10}  {count:>7,}  {tier}".rstrip())
+    return "\n".join(lines)
+
+
+def propose(seen: Counter[Step]) -> list[Any]:
+    """Tiers that grade every step seen, in the order of their rewards."""
+    names = {step.tier for step in seen} - {None}
+    if len(names) > 1:
+
+        def mean_reward(name: str | None) -> tuple[float, str]:
+            steps = [step for step in seen.elements() if step.tier == name]
+            return sum(step.reward for step in steps) / len(steps), str(name)
+
+        order = sorted({step.tier for step in seen}, key=mean_reward)
+        if None not in order:
+            return order
+        return [
+            {"name": name, "info": {"tier": name}} if name else {"name": "other"} for name in order
+        ]
+
+    going = sorted(step.reward for step in seen.elements() if not step.terminated)
+    ending = sorted(step.reward for step in seen.elements() if step.terminated)
+    if len({*going, *ending}) > FEW_REWARDS:
+        return _by_range(going, ending)
+    if len({*going, *ending}) > 1 and not {*going} & {*ending}:
+        return [_tidy(reward) for reward in sorted({*going, *ending})]
+    # Reward alone does not tell these steps apart. Where steps cost, ending is the better one.
+    kinds = {(reward, False) for reward in going} | {(reward, True) for reward in ending}
+    if len(kinds) == 1:
+        return _by_range(going, ending)
+    return [
+        {"name": f"{'ended' if ends else 'step'} {reward:g}", "reward": _tidy(reward)}
+        | ({"terminated": True} if ends else {})
+        for reward, ends in sorted(kinds, key=lambda kind: (kind[0], kind[1] == (kind[0] < 0)))
+    ]
+
+
+def _by_range(going: list[float], ending: list[float]) -> list[Any]:
+    """The lowest and highest third of the rewards, the rest, and a place for termination."""
+    rewards = going or ending
+    low, high = (_tidy(float(f"{rewards[len(rewards) * n // 3]:.3g}")) for n in (1, 2))
+    tiers: list[Any] = [{"name": "step"}]
+    if low < high:
+        still = {"terminated": False} if going and ending else {}
+        tiers.insert(0, {"name": "low", "reward": {"max": low}} | still)
+        tiers.append({"name": "high", "reward": {"min": high}} | still)
+        if not still:
+            return tiers
+    if not going:  # one step an episode, nearly always with the same reward
+        return [{"name": "low", "reward": {"max": low}}, {"name": "high"}]
+    # Ending is bad where it pays less than the middle step, or ends a run of positive rewards.
+    middle, last = going[len(going) // 2], (ending or going)[len(ending or going) // 2]
+    good = last > middle if last != middle else middle <= 0
+    tiers.insert(len(tiers) if good else 0, {"name": "ended", "terminated": True})
+    return tiers
+
+
+def _tidy(reward: float) -> float:
+    return int(reward) if reward.is_integer() else reward

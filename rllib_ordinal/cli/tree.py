@@ -1,0 +1,104 @@
+"""Nested settings that remember where each one was written."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rllib_ordinal.errors import OrdinalError, Problem
+
+Keys = tuple[Any, ...]
+SPACES = (
+    *("grid_search", "choice", "uniform", "quniform", "loguniform", "qloguniform"),
+    *("randint", "qrandint", "lograndint", "randn"),
+)
+
+
+def is_space(value: Any) -> bool:
+    """Whether the value stands for several, as `{uniform: [0, 1]}` does."""
+    return isinstance(value, dict) and len(value) == 1 and next(iter(value)) in SPACES
+
+
+def is_section(value: Any) -> bool:
+    return isinstance(value, dict) and not is_space(value)
+
+
+def leaves(value: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """All that is not a section, with its path. Lists stay whole."""
+    if is_section(value):
+        for key, child in value.items():
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, value
+
+
+def flatten(result: dict[str, Any]) -> dict[str, Any]:
+    """Under Tune's `a/b` keys."""
+    return {"/".join(map(str, path)): value for path, value in leaves(result)}
+
+
+def dotted(path: Keys) -> str:
+    return ".".join(map(str, path))
+
+
+def lookup(value: Any, path: Keys) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def replaced(value: Any, path: Keys, new: Any) -> Any:
+    """A copy with `new` at the path."""
+    if not path:
+        return new
+    key, rest = path[0], path[1:]
+    if isinstance(value, list | tuple) and key in range(len(value)):
+        return [replaced(old, rest, new) if i == key else old for i, old in enumerate(value)]
+    section = value if is_section(value) else {}
+    return {**section, key: replaced(section.get(key), rest, new)}
+
+
+def merged(old: Any, new: Any) -> Any:
+    if is_section(old) and is_section(new):
+        return {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
+    return new
+
+
+@dataclass
+class Tree:
+    """`places` maps paths to a file and line, or a flag. The empty path always has one."""
+
+    values: Any
+    places: dict[Keys, str]
+    problems: list[Problem] = field(default_factory=list)
+
+    def place(self, path: Keys) -> str:
+        return next(
+            self.places[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.places
+        )
+
+    def places_under(self, path: Keys) -> dict[Keys, str]:
+        size = len(path)
+        below = {keys[size:]: at for keys, at in self.places.items() if keys[:size] == path}
+        return {(): self.place(path), **below}
+
+    def branch(self, key: Any) -> "Tree":
+        return Tree(self.values[key], self.places_under((key,)))
+
+    def refuse(self, path: Keys, message: str) -> None:
+        self.problems.append(Problem(path, message))
+
+    def override(self, other: "Tree") -> None:
+        self.values = merged(self.values, other.values)
+        for path in [path for path, _ in leaves(other.values)] + [p.path for p in other.problems]:
+            self.places = {k: at for k, at in self.places.items() if k[: len(path)] != path}
+            self.places[path] = other.place(path)
+        self.problems += other.problems
+
+
+def raise_problems(trees: Iterable[Tree]) -> None:
+    """One error for every fault in the trees, so that all can be mended at once."""
+    lines = dict.fromkeys(f"{t.place(p.path)}: {p}" for t in trees for p in t.problems)
+    if len(lines) > 1:
+        raise OrdinalError("\n  ".join([f"{len(lines)} faults in the settings", *lines]))
+    if lines:
+        raise OrdinalError(*lines)
