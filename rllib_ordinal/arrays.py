@@ -3,7 +3,10 @@
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
+
+from rllib_ordinal.errors import OrdinalError
 
 Array = Any
 """A numpy array or a torch tensor."""
@@ -41,3 +44,20 @@ def near_best(scores: Array, mask: Array | None, tolerance: float = 0.0) -> Arra
     scores = masked(scores, mask)
     best = highest(scores)
     return scores >= (best - tolerance if tolerance else best)
+
+
+def count_up_to(ascending: np.ndarray, x: Array) -> Array:
+    """How many entries of `ascending` are at most each entry of `x`. ONNX has no binary search."""
+    if isinstance(x, np.ndarray):
+        return ascending.searchsorted(x, "right")
+    return (like(ascending, x) <= x[:, None]).sum(-1)
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Refuses to allocate `size` bytes where they would not fit."""
+    free = psutil.virtual_memory().available
+    if size > free:
+        raise OrdinalError(
+            f"{what} needs {size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB are "
+            f"free. {advice}"
+        )

@@ -174,6 +174,12 @@ def quantile_tier(at_least: Any, quantile: float, side: str = "upper") -> int:
     return int(np.flatnonzero(np.asarray(at_least) + slack >= 1 - quantile).max(initial=0))
 
 
+def bad_reward(reward: Any) -> OrdinalError:
+    return OrdinalError(
+        f"The environment paid a reward of {reward}. Mend it to pay a finite number, never NaN."
+    )
+
+
 def parse_tiers(spec: Any, function: Callable[..., Any] | None = None) -> Tiers:
     """Reads a tier list in any of its three forms. Raises `SettingsError` with every fault."""
     if isinstance(spec, np.ndarray):

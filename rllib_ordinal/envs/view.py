@@ -1,0 +1,106 @@
+"""What a policy sees beyond the environment's own observation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.observations import MASK_KEY
+from rllib_ordinal.tiers import RETURN_KEY
+
+OBSERVATION_KEY, STEP_KEY = "observation", "episode_step"
+
+
+def time_limit(env: Any) -> int | None:
+    """The shortest time limit around an environment."""
+    limits = [getattr(env.spec, "max_episode_steps", None)]
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
+@dataclass(frozen=True)
+class View:
+    """Stacked frames, the step count, the return so far, and the mask that `info` holds."""
+
+    frames: int = 1
+    step_limit: int | None = None
+    tracks_return: bool = False
+    info_mask: bool = False
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys that stand beside `OBSERVATION_KEY`. Without any, there is no Dict."""
+        wanted = {
+            STEP_KEY: self.step_limit,
+            RETURN_KEY: self.tracks_return,
+            MASK_KEY: self.info_mask,
+        }
+        return [key for key, present in wanted.items() if present]
+
+    def wrap(self, env: gym.Env, actions: int, reports_return: bool = False) -> gym.Env:
+        if self.frames > 1:
+            if not isinstance(env.observation_space, spaces.Box):
+                raise OrdinalError(f"frame_stack needs a Box, not {env.observation_space}.")
+            env = gym.wrappers.FrameStackObservation(env, self.frames, padding_type="reset")
+        return Viewed(env, self, actions, reports_return) if self.keys else env
+
+
+class Viewed(gym.Wrapper):
+    """Observations become a Dict with the `View`'s keys. Rewards and `info` stay as they are.
+
+    With `reports_return`, an episode's last `info` also holds the return, for `ReturnTiers`.
+    """
+
+    def __init__(self, env: gym.Env, view: View, actions: int, reports_return: bool) -> None:
+        super().__init__(env)
+        self._view, self._actions, self._reports_return = view, actions, reports_return
+        added = {
+            STEP_KEY: spaces.Box(0, view.step_limit or 1, (), np.int64),
+            RETURN_KEY: spaces.Box(-np.inf, np.inf, (), np.float64),
+            MASK_KEY: spaces.MultiBinary(actions),
+        }
+        self.observation_space = spaces.Dict(
+            {OBSERVATION_KEY: env.observation_space} | {key: added[key] for key in view.keys}
+        )
+        self._steps, self._return = 0, 0.0
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        self._steps, self._return = 0, 0.0
+        return self._see(observation, info, False), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        self._return += float(reward)
+        ended = terminated or truncated
+        if ended and self._reports_return:
+            info = {**info, RETURN_KEY: self._return}
+        return self._see(observation, info, ended), reward, terminated, truncated, info
+
+    def _see(self, observation: Any, info: Mapping, ended: bool) -> dict[str, Any]:
+        view, seen = self._view, {OBSERVATION_KEY: observation}
+        if view.step_limit:
+            seen[STEP_KEY] = np.array(min(self._steps, view.step_limit))
+        if view.tracks_return:
+            seen[RETURN_KEY] = np.array(self._return)
+        if view.info_mask:
+            mask = info.get(MASK_KEY)
+            if mask is None and not ended:
+                raise OrdinalError(
+                    f"info[{MASK_KEY!r}] is missing. Give it at reset and at each step but the last."
+                )
+            mask = np.ones(self._actions, np.int8) if mask is None else np.array(mask, np.int8)
+            if mask.size != self._actions:
+                raise OrdinalError(
+                    f"info[{MASK_KEY!r}] has {mask.size} entries for {self._actions} actions."
+                )
+            seen[MASK_KEY] = mask.ravel()
+        return seen

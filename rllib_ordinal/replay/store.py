@@ -1,0 +1,209 @@
+"""The replay buffer: preallocated columns in a ring, with each observation stored once."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from rllib_ordinal.arrays import like, require_memory
+from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.observations import Observations, Packed
+from rllib_ordinal.replay.priorities import Priorities
+from rllib_ordinal.replay.rows import FIRST, STEP, Rows, as_step
+
+_SEGMENT_BYTES = 4 * 2**20
+_NONE = -1
+
+
+class Replay:
+    """Rows have ids that count up for ever, and name their neighbours in the episode by id.
+
+    A step is known by the id of the row that it leads to. Since a row never changes once it is
+    written, checkpoints can share whole segments of rows.
+    """
+
+    def __init__(
+        self, observations: Observations, actions: int, settings: Any, device: Any = None
+    ) -> None:
+        self.capacity: int = settings.capacity
+        self._settings, self._observations = settings, observations
+        layout: dict[str, tuple[tuple[int, ...], str]] = {
+            "previous": ((), "int64"),
+            "kind": ((), "int8"),
+            "action": ((), "int16"),
+            "reward": ((), "float64"),
+            "tier": ((), "int16"),
+        }
+        if observations.mask_leaf is not None:
+            layout["mask"] = ((actions,), "bool")
+        self._part_names = [f"part{index}" for index in range(len(observations.parts))]
+        for name, part in zip(self._part_names, observations.parts, strict=True):
+            layout[name] = (part.shape[part.stacked :], part.dtype)
+        row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values())
+        self._segment = max(1, min(_SEGMENT_BYTES // row, self.capacity // 8))
+        size = (row + 8) * self.capacity
+        on_device = device is not None and _fits(device, size)
+        if not on_device:
+            advice = "Lower replay_buffer_config's capacity."
+            require_memory(size, f"A replay buffer of {self.capacity:,} observations", advice)
+        self._columns: dict[str, Any] = {
+            name: torch.zeros(self.capacity, *shape, dtype=getattr(torch, kind), device=device)
+            if on_device and name in self._part_names
+            else np.zeros((self.capacity, *shape), kind)
+            for name, (shape, kind) in layout.items()
+        }
+        self._next = np.zeros(self.capacity, np.int64)
+        self.clear()
+
+    def clear(self, end: int = 0) -> None:
+        self.oldest = self.end = end
+        self.steps_added = 0
+        self._tails: dict[int, int] = {}
+        self._highest = 1.0
+        self._priorities = Priorities(self.capacity) if self._settings.prioritised else None
+
+    def add(self, rows: Rows) -> np.ndarray:
+        """Stores rows, and gives the ids of their steps."""
+        if 2 * len(rows.lane) * self._observations.frames > self.capacity:
+            raise OrdinalError(
+                f"One round of sampling gave {len(rows.lane):,} observations, too many for a "
+                f"replay capacity of {self.capacity:,}. Raise it, or lower rollout_fragment_length."
+            )
+        ids = np.arange(self.end, self.end + len(rows.lane))
+        firsts, lasts = rows.runs()
+        lanes = rows.lane[firsts].tolist()
+        previous = ids - 1
+        previous[firsts] = [self._tails.get(lane, _NONE) for lane in lanes]
+        previous[rows.kind == FIRST] = _NONE
+        self._tails.update(zip(lanes, ids[lasts].tolist(), strict=True))
+        self._write(rows._asdict() | dict(zip(self._part_names, rows.parts, strict=True)), previous)
+        if self._priorities is not None:
+            self._priorities[ids % self.capacity] = np.where(previous >= 0, self._highest, 0)
+        steps = ids[previous >= 0]
+        self.steps_added += len(steps)
+        return steps
+
+    def _write(self, columns: Mapping[str, Any], previous: np.ndarray) -> None:
+        ids = np.arange(self.end, self.end + len(previous))
+        slots = ids % self.capacity
+        for name, column in self._columns.items():
+            column[slots] = previous if name == "previous" else like(columns[name], column)
+        self.end += len(ids)
+        self.oldest = max(self.oldest, self.end - self.capacity)
+        self._next[slots] = _NONE
+        linked = previous >= self.oldest
+        self._next[previous[linked] % self.capacity] = ids[linked]
+
+    def column(self, name: str, ids: np.ndarray) -> Any:
+        column, slots = self._columns[name], ids % self.capacity
+        return column.take(slots, 0) if isinstance(column, np.ndarray) else column[slots]
+
+    def step(self, ids: np.ndarray) -> Step:
+        slots = ids % self.capacity
+        return as_step(*(self._columns[name][slots] for name in ("kind", "tier", "reward")))
+
+    def following(self, ids: np.ndarray) -> np.ndarray:
+        """The next row of each one's episode; the row itself where there is none, or none yet."""
+        return np.maximum(self._next[ids % self.capacity], ids)
+
+    def awaits_more(self, ids: np.ndarray) -> np.ndarray:
+        """Whether each row is the newest of an episode that goes on."""
+        return (self.column("kind", ids) == STEP) & np.isin(ids, list(self._tails.values()))
+
+    def _frames(self, ids: np.ndarray) -> list[np.ndarray]:
+        """The rows of each one's stack, oldest first. An episode's first frame fills up."""
+        frames = [ids]
+        for _ in range(self._observations.frames - 1):
+            previous = self.column("previous", frames[0])
+            frames.insert(
+                0, np.where((previous < 0) | (frames[0] < self.oldest), frames[0], previous)
+            )
+        return frames
+
+    def observations(self, ids: np.ndarray) -> Packed:
+        stacks = np.stack(self._frames(ids), 1) if self._observations.frames > 1 else ids
+        parts = [
+            self.column(name, stacks if part.stacked else ids)
+            for name, part in zip(self._part_names, self._observations.parts, strict=True)
+        ]
+        return Packed(parts, self.column("mask", ids) if "mask" in self._columns else None)
+
+    def whole(self, ids: np.ndarray) -> np.ndarray:
+        """Whether each row is a step, with all that it started from still stored."""
+        return (ids >= self.oldest) & (self._frames(self.column("previous", ids))[0] >= self.oldest)
+
+    def sample(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Ids of random steps and, if prioritised, their importance weights."""
+        priorities, found, missing = self._priorities, [], count
+        while missing:
+            if priorities is None:
+                ids = rng.integers(self.oldest, self.end, missing + missing // 4 + 8)
+                usable = self.whole(ids)
+            else:
+                slots = priorities.draw(rng, missing)
+                ids = self.oldest + (slots - self.oldest) % self.capacity
+                usable = self.whole(ids) & (priorities[slots] > 0)
+                if not usable.all():
+                    priorities[slots[~usable]] = 0
+            found.append(ids[usable][:missing])
+            missing -= len(found[-1])
+        ids = np.concatenate(found)
+        if priorities is None:
+            return ids, None
+        weights = priorities[ids % self.capacity] ** -self._settings.beta
+        return ids, weights / weights.mean()
+
+    def reprioritise(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        if self._priorities is not None:
+            weights = (errors + 1e-6) ** self._settings.alpha
+            self._highest = max(self._highest, float(weights.max()))
+            self._priorities[ids % self.capacity] = weights
+
+    def segments(self) -> list[tuple[int, int]]:
+        """Ranges of ids that cover the buffer. All but the two at the ends stay as they are."""
+        first = self.oldest - self.oldest % self._segment
+        starts = range(first, self.end, self._segment) if self.end > self.oldest else ()
+        return [(max(s, self.oldest), min(s + self._segment, self.end)) for s in starts]
+
+    def segment(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        ids = np.arange(start, stop)
+        return {
+            name: torch.as_tensor(self.column(name, ids)).cpu().numpy() for name in self._columns
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the rows, which `segment` gives."""
+        slots = np.arange(self.oldest, self.end if self._priorities else 0) % self.capacity
+        return {
+            "oldest": self.oldest,
+            "steps_added": self.steps_added,
+            "highest": self._highest,
+            "priorities": self._priorities[slots] if self._priorities else None,
+        }
+
+    def set_state(self, state: Mapping[str, Any], segments: Iterable[Mapping] = ()) -> None:
+        """`extend` may bring the segments later. A smaller buffer keeps the newest rows."""
+        self.clear(state["oldest"])
+        self.steps_added, self._highest = state["steps_added"], state["highest"]
+        self._stored = state
+        for segment in segments:
+            self.extend(segment)
+
+    def extend(self, segment: Mapping[str, np.ndarray]) -> None:
+        """Takes back the next segment after `set_state`."""
+        for start in range(0, len(segment["kind"]), self.capacity):
+            piece = {name: rows[start : start + self.capacity] for name, rows in segment.items()}
+            ids = np.arange(self.end, self.end + len(piece["kind"]))
+            self._write(piece, piece["previous"])
+            if self._priorities is not None:
+                stored = self._stored["priorities"]
+                weights = 1.0 if stored is None else stored[ids - self._stored["oldest"]]
+                self._priorities[ids % self.capacity] = weights
+
+
+def _fits(device: torch.device, size: int) -> bool:
+    """Half of a GPU's free memory is left to the network."""
+    return device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2

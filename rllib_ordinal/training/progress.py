@@ -1,0 +1,117 @@
+"""A run's counters and episode statistics, and the orders for its next round."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.replay.rows import FIRST, STEP, Rows
+from rllib_ordinal.settings import scheduled
+from rllib_ordinal.training.blueprint import Blueprint
+from rllib_ordinal.training.evaluation import never_ends
+from rllib_ordinal.training.sampler import Orders
+
+
+def round_steps(settings: Any, envs: int, runners: int) -> int:
+    """The steps that each of `runners` takes in a round, on its `envs` environments."""
+    if settings.rollout_fragment_length != "auto":
+        return settings.rollout_fragment_length * envs
+    # A round has a fixed cost, which some 64 updates, or a table's 512 steps, make small.
+    batch, intensity = settings.train_batch_size_per_learner, settings.training_intensity
+    total = 512 if settings.tabular else min(64 * batch / (intensity or batch), 1024)
+    total = min(max(total, 32 * runners), settings.replay_buffer_config.capacity / 32)
+    return envs * max(1, math.ceil(total / runners / envs))
+
+
+def episode_statistics(returns: np.ndarray, lengths: np.ndarray) -> dict[str, float]:
+    return {
+        f"episode_{name}_{how}": float(getattr(values, how)()) if len(values) else math.nan
+        for name, values in (("return", returns), ("len", lengths))
+        for how in ("mean", "min", "max")
+    }
+
+
+def frequencies(names: list[str], counts: np.ndarray) -> dict[str, float]:
+    return dict(zip(names, (counts / max(counts.sum(), 1)).tolist(), strict=True))
+
+
+class Progress:
+    """Counts what the runners send. Statistics cover the last `window` episodes."""
+
+    def __init__(self, blueprint: Blueprint, seed: int, window: int = 100) -> None:
+        self._settings, self._names, self._window = blueprint.settings, blueprint.tier_names, window
+        self.seed = seed
+        self.steps = self.episodes = self.turn = self.evaluations = 0
+        self.recent = np.zeros((0, 3))
+        """Return, length and last tier of the newest episodes."""
+        self.tier_counts = np.zeros(len(self._names), np.int64)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._restart = True
+        self._open: dict[int, tuple[float, float]] = {}
+        self._reported = (self.steps, self.episodes, self.tier_counts.copy())
+
+    @property
+    def epsilon(self) -> float:
+        by_steps = self._settings.epsilon_unit == "steps"
+        return scheduled(self._settings.epsilon, self.steps if by_steps else self.episodes)
+
+    def orders(self, steps: int) -> Orders:
+        restart, self._restart = self._restart, False
+        self.turn += 1
+        return Orders(self.seed, self.turn, steps, self.epsilon, restart)
+
+    def add(self, rows: Rows) -> np.ndarray:
+        """Counts rows, and gives the return, length and last tier of the episodes that ended."""
+        firsts, lasts = rows.runs()
+        begins = rows.kind == FIRST
+        going_on = firsts[~begins[firsts]]
+        stepped = ~begins
+        begins[firsts] = True
+        piece = begins.cumsum() - 1  # a piece is one episode's rows in this round
+        sums = np.stack([np.bincount(piece, rows.reward * stepped), np.bincount(piece, stepped)], 1)
+        if len(going_on):
+            sums[piece[going_on]] += [self._open[lane] for lane in rows.lane[going_on].tolist()]
+        self._open.update(zip(rows.lane[lasts].tolist(), sums[piece[lasts]].tolist(), strict=True))
+        if self._settings.episodic and sums[:, 1].max() > self._settings.max_episode_length:
+            raise never_ends(self._settings.max_episode_length)
+
+        ends = np.flatnonzero(rows.kind > STEP)
+        ended = np.column_stack([sums[piece[ends]], rows.tier[ends]])
+        if len(ends) > self._window:  # take the newest of every lane, not all of the last lanes
+            age = lasts[lasts.searchsorted(ends)] - ends
+            ended = ended[np.argsort(-age, kind="stable")]
+        self.recent = np.concatenate([self.recent, ended])[-self._window :]
+        self.tier_counts += np.bincount(rows.tier + 1, minlength=len(self._names) + 1)[1:]
+        self.steps += rows.steps
+        self.episodes += len(ends)
+        return ended
+
+    def report(self) -> dict[str, Any]:
+        """RLlib's `env_runners` results, for the time since the last report."""
+        steps, episodes, counts = self._reported
+        self._reported = (self.steps, self.episodes, self.tier_counts.copy())
+        returns, lengths, outcomes = self.recent.T
+        endings = np.bincount(outcomes.astype(int), minlength=len(self._names))
+        return episode_statistics(returns, lengths) | {
+            "num_env_steps_sampled": self.steps - steps,
+            "num_env_steps_sampled_lifetime": self.steps,
+            "num_episodes": self.episodes - episodes,
+            "num_episodes_lifetime": self.episodes,
+            "epsilon": self.epsilon,
+            "tier_frequency": frequencies(self._names, self.tier_counts - counts),
+            "outcome_frequency": frequencies(self._names, endings),
+        }
+
+    _SAVED = ("seed", "steps", "episodes", "turn", "evaluations", "recent", "tier_counts")
+
+    def get_state(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in self._SAVED}
+        return state | {"tier_counts": self.tier_counts.copy()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in self._SAVED})
+        self.tier_counts = self.tier_counts.copy()
+        self._begin()

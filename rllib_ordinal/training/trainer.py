@@ -1,0 +1,117 @@
+"""The learning half of the loop: rows in, updated weights out."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from rllib_ordinal.arrays import masked
+from rllib_ordinal.models.observations import Packed
+from rllib_ordinal.replay.rows import FIRST, Rows
+from rllib_ordinal.replay.store import Replay
+from rllib_ordinal.settings import scheduled
+from rllib_ordinal.training import streams
+from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.fitters import NetworkFitter, TableFitter
+
+
+@contextmanager
+def torch_threads(settings: Any) -> Iterator[None]:
+    """Small networks run fastest on one thread; the rest of the program keeps its own count."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(getattr(settings, "torch_threads", 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class Trainer:
+    """Stores each round's rows and makes the updates that they pay for.
+
+    Each of several `learners` has all rows and draws its own batches; `average` joins their
+    gradients.
+    """
+
+    def __init__(
+        self, agent: Agent, rank: int = 0, learners: int = 1, average: Callable | None = None
+    ) -> None:
+        self.agent, self._rank, self._learners = agent, rank, learners
+        self._settings = settings = agent.blueprint.settings
+        device = getattr(agent.model, "device", None)
+        self.replay = Replay(
+            agent.observations,
+            agent.actions.count,
+            settings.replay_buffer_config,
+            device if device is not None and device.type != "cpu" else None,
+        )
+        self.fitter: Any = (
+            TableFitter(agent, self.replay)
+            if settings.tabular
+            else NetworkFitter(agent, self.replay, average)
+        )
+        self.steps = self.updates = self.rounds = 0
+        self._owed = 0.0
+
+    @property
+    def lr(self) -> float:
+        return scheduled(self._settings.lr, self.steps)
+
+    def learn(self, rows: Rows, seed: int) -> None:
+        settings, replay, model = self._settings, self.replay, self.agent.model
+        fresh = replay.add(rows)
+        ids = np.arange(replay.end - len(rows.kind), replay.end)
+        stacked = self.agent.observations.frames > 1
+        if getattr(settings, "observation_scaling", "running") == "running":
+            model.observe(_on_host(replay.observations(ids)).parts if stacked else rows.parts)
+        self.steps += len(fresh)
+        self.rounds += 1
+        warm = replay.steps_added - settings.num_steps_sampled_before_learning_starts
+        if len(fresh) and warm > 0:
+            batch = settings.train_batch_size_per_learner * self._learners
+            intensity = settings.training_intensity
+            rate = 1 / len(fresh) if intensity is None else intensity / batch
+            updates, self._owed = divmod(self._owed + rate * min(warm, len(fresh)) + 1e-9, 1)
+            rng = streams.stream(seed, streams.LEARNER, self._rank, self.rounds)
+            self.updates += self.fitter.learn(fresh, int(updates), rate, self.lr, rng)
+        self.agent.criterion.observe(rows.step(), lambda: self._values(ids[rows.kind == FIRST]))
+
+    def _values(self, ids: np.ndarray) -> np.ndarray:
+        if not len(ids):
+            return np.zeros((0, self.agent.criterion.width))
+        values, mask = self.agent.options(self.replay.observations(ids))
+        return self.agent.criterion.successor(values, values, mask)
+
+    def value_margin(self) -> float:
+        """How far the best action's score is ahead of the next, relative to it, in recent states."""
+        replay = self.replay
+        ids = np.arange(max(replay.oldest, replay.end - 256), replay.end)
+        ids = replay.column("previous", ids[replay.whole(ids)])
+        if not len(ids) or self.agent.actions.count < 2:
+            return math.nan
+        values, mask = self.agent.options(replay.observations(ids))
+        scores = np.sort(masked(self.agent.criterion.shown_scores(values, mask), mask))
+        second, best = scores[np.isfinite(scores[:, -2]), -2:].T
+        margins = (best - second) / np.maximum(np.maximum(abs(best), abs(second)), 1e-12)
+        return float(margins.mean()) if len(margins) else math.nan
+
+    def metrics(self) -> dict[str, float]:
+        own = {"td_error": self.fitter.error, "learning_rate": self.lr}
+        return own | self.agent.criterion.metrics()
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the agent and the replay buffer."""
+        counters = {"steps": self.steps, "updates": self.updates, "rounds": self.rounds}
+        return counters | {"owed": self._owed, "fitter": self.fitter.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.steps, self.updates, self.rounds = state["steps"], state["updates"], state["rounds"]
+        self._owed = state["owed"]
+        self.fitter.set_state(state["fitter"])
+
+
+def _on_host(packed: Packed) -> Packed:
+    return Packed([torch.as_tensor(part).cpu().numpy() for part in packed.parts], packed.mask)
