@@ -22,6 +22,9 @@ from rllib_ordinal.errors import OrdinalError
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node's address is loopback
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Tune's actors have a runtime environment, so they never get the workers started in advance.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 } | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
 
 

@@ -1,6 +1,7 @@
 """Parses the command line. Commands import Ray and torch late, so that help and errors are fast."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
     if "" not in sys.path:  # users' modules are found where they work, as with `python -m`
         sys.path.insert(0, "")
+    for framework in ("TF", "JAX"):  # if installed, RLlib spends seconds on each in every process
+        os.environ.setdefault(f"RLLIB_TEST_NO_{framework}_IMPORT", "1")
     try:
         return int(COMMANDS[args.command][0].run(args))
     except (OrdinalError, OSError) as error:
