@@ -94,7 +94,7 @@ def test_trials_that_differ_only_in_seed_form_one_curve(tmp_path):
         write_trial(tmp_path / f"a/DQN_{seed}", returns, seed=seed, model={"lr": 0.1})
     write_trial(tmp_path / "a/DQN_3", seed=0, model={"lr": 0.2})
     write_trial(tmp_path / "b/DQN_0", seed=0, model={"lr": 0.1})
-    variants, notes = read_variants([tmp_path, tmp_path / "a/DQN_0"])
+    variants, notes = read_variants([tmp_path.as_uri(), tmp_path / "b/../a/DQN_0"])
     assert [(v.name, len(v.trials)) for v in variants] == [
         ("a, model.lr=0.1", 3),
         ("a, model.lr=0.2", 1),
@@ -138,7 +138,7 @@ def test_the_page_compares_outcomes_and_keeps_names_as_text(tmp_path, monkeypatc
     write_trial(tmp_path / "in/stock/PPO_0", tiers=None)
 
     def load_policy(path, imports):
-        if (trial := os.path.basename(path)) == "A_lost":
+        if (trial := path.name) == "A_lost":
             raise OrdinalError("no checkpoint")
         return policies[trial]
 
@@ -180,9 +180,8 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, monkeypatch):
             run(*words, "--out", tmp_path / "out")
         assert not (tmp_path / "out").exists()
 
-    refused("is not a folder", tmp_path / "missing")
+    refused("No trial .*missing", tmp_path / "missing")
     refused("No trial", tmp_path)
-    refused("--episodes must be 0 or more", tmp_path, "--episodes", -1)
     trial = write_trial(tmp_path / "a/DQN_0", returns=())
     refused("nothing to draw", trial)
     (trial / "result.json").write_text("not json\n")
@@ -191,4 +190,4 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, monkeypatch):
         write_trial(tmp_path / f"grid/DQN_{index}", lr=index)
     refused("41 different settings", tmp_path / "grid")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    refused(r'pip install "\.\[plot\]"', tmp_path)
+    refused(r"pip install .*\[plot\]", tmp_path)

@@ -20,7 +20,8 @@ h3 { font-size: 1.05rem; margin: 2rem 0 0 }
 p { color: #55606d; margin: .3rem 0 .7rem }
 img { width: 100% }
 div { overflow-x: auto; margin: .5rem 0 1rem }
-table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; width: 100%; font-size: 14px;
+        font-variant-numeric: tabular-nums }
 th, td { padding: .35rem .7rem; text-align: left; border-bottom: 1px solid #e8ebef }
 th { background: #f4f6f8; font-weight: 600; vertical-align: bottom }
 </style>

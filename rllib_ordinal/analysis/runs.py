@@ -5,13 +5,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.storage import Folder
 
 MAX_VARIANTS = 40
 MAX_DEPTH = 4
@@ -21,17 +22,17 @@ FREQUENCIES = ("outcome_frequency", "tier_frequency")
 
 @dataclass
 class Trial:
-    folder: Path
+    folder: Folder
     settings: dict[str, str]  # by dotted key, without the seed
     seed: Any
-    written: float
+    written: int
     steps: np.ndarray
     returns: np.ndarray
     frequencies: dict[str, dict[str, np.ndarray]]  # by kind, then tier; empty for stock RLlib
 
     @property
-    def experiment(self) -> Path:
-        return self.folder.parent
+    def experiment(self) -> PurePosixPath:
+        return PurePosixPath(self.folder.path).parent
 
 
 class Curve(NamedTuple):
@@ -68,7 +69,7 @@ class Variant:
 def mean_curve(series: Sequence[tuple[np.ndarray, np.ndarray]], points: int = 300) -> Curve:
     """Student's t interval, over the steps that every seed covers.
 
-    Going on with the seeds that are left would flatter or libel: runs often stop on success.
+    Going on with the seeds that are left would bias the mean: runs often stop on success.
     """
     known = [(x[np.isfinite(y)], y[np.isfinite(y)]) for x, y in series if np.isfinite(y).any()]
     if not known:
@@ -84,12 +85,12 @@ def mean_curve(series: Sequence[tuple[np.ndarray, np.ndarray]], points: int = 30
 
 def read_variants(paths: Iterable[str | Path]) -> tuple[list[Variant], list[str]]:
     """The variants under these folders, and a note for each trial that was left out."""
-    folders = dict.fromkeys(folder for path in paths for folder in _trial_folders(path))
+    folders = {str(folder): folder for path in paths for folder in _trial_folders(path)}
     groups: dict[Any, dict[Any, Trial]] = defaultdict(dict)
     notes = []
-    for folder in folders:
-        trial = _read_trial(folder)
-        if not len(trial.steps):
+    for folder in folders.values():
+        trial = _read_trial(folder) if folder.size("result.json") else None
+        if trial is None or not len(trial.steps):
             notes.append(f"{folder.name} is left out: it has no results.")
             continue
         # Tune starts a trial folder's name with the algorithm's, which params.json lacks.
@@ -113,61 +114,56 @@ def read_variants(paths: Iterable[str | Path]) -> tuple[list[Variant], list[str]
     return list(map(Variant, _names([group[0] for group in trials]), trials)), notes
 
 
-def _trial_folders(path: str | Path) -> list[Path]:
-    if "://" in str(path):
-        raise OrdinalError(f"A report reads local folders: copy or mount {path} first.")
-    root = Path(path).expanduser().resolve()
-    if not root.is_dir():
-        raise OrdinalError(f"{path} is not a folder.")
-
-    def search(folder: Path, depth: int) -> Iterator[Path]:
-        if (folder / "params.json").is_file():
+def _trial_folders(path: str | Path) -> list[Folder]:
+    def search(folder: Folder, depth: int) -> Iterator[Folder]:
+        if folder.size("params.json") or folder.size("error.txt"):
             yield folder
         elif depth:
-            for child in sorted(folder.glob("*/")):
+            for child in folder.children():
                 yield from search(child, depth - 1)
 
+    root = Folder(path)
+    if root.is_local:  # so that `..` has a name, and a trial named twice counts once
+        root = Folder(Path(root.path).resolve())
     if found := list(search(root, MAX_DEPTH)):
         return found
-    raise OrdinalError(f"No trial (a folder with params.json) within {MAX_DEPTH} levels of {path}.")
+    raise OrdinalError(f"No trial (a folder with params.json) within {MAX_DEPTH} levels of {root}.")
 
 
-def _read_trial(folder: Path) -> Trial:
-    file = where = folder / "params.json"
+def _read_trial(folder: Folder) -> Trial:
+    name = "params.json"
     try:
-        params = json.loads(file.read_bytes())
+        params = json.loads(folder.read(name))
+        written = folder.filesystem.get_file_info(f"{folder.path}/{name}").mtime_ns
         seed, settings = params.pop("seed", None), dict(_flatten(params))
-        where = folder / "result.json"
-        rows = list(_rows(where)) if where.exists() else []
+        name = "result.json"
+        rows = _rows(folder.read(name))
         latest = rows[-1] if rows else {}
         frequencies = {
             kind: {
-                tier: np.array([r[kind].get(tier) for r in rows], float) for tier in latest[kind]
+                tier: np.array([row[kind].get(tier) for row in rows], float)
+                for tier in latest[kind]
             }
             for kind in FREQUENCIES
             if latest.get(kind)
         }
         steps, returns = (np.array([r[key] for r in rows], float) for key in ("steps", "return"))
     except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise OrdinalError(f"{where} cannot be read as Tune writes it: {error}") from None
-    return Trial(folder, settings, seed, file.stat().st_mtime, steps, returns, frequencies)
+        raise OrdinalError(f"{folder}/{name} cannot be read as Tune writes it: {error}") from None
+    return Trial(folder, settings, seed, written, steps, returns, frequencies)
 
 
-def _rows(file: Path) -> list[dict[str, Any]]:
+def _rows(log: bytes) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
-    with file.open("rb") as lines:
-        for line in lines:
-            if not line.endswith(b"\n"):  # a running or killed trial's half-written line
-                break
-            result = json.loads(line)
-            if (steps := result.get(STEPS)) is None:
-                continue
-            # A trial that was restored from a checkpoint repeats steps; what came later counts.
-            while rows and rows[-1]["steps"] >= steps:
-                rows.pop()
-            runners = result.get("env_runners", {})
-            shares = {kind: runners.get(kind, {}) for kind in FREQUENCIES}
-            rows.append({"steps": steps, "return": runners.get("episode_return_mean"), **shares})
+    for result in map(json.loads, log.split(b"\n")[:-1]):  # a last line may be half written
+        if (steps := result.get(STEPS)) is None:
+            continue
+        # A trial that was restored from a checkpoint repeats steps; what came later counts.
+        while rows and rows[-1]["steps"] >= steps:
+            rows.pop()
+        runners = result.get("env_runners", {})
+        shares = {kind: runners.get(kind, {}) for kind in FREQUENCIES}
+        rows.append({"steps": steps, "return": runners.get("episode_return_mean"), **shares})
     return rows
 
 

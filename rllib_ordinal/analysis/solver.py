@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from rllib_ordinal.analysis.model import Model, Stage
 from rllib_ordinal.analysis.planning import Plan, best_plan, visits
+from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.tiers import ReturnTiers, parse_tiers, quantile_tier
 
@@ -81,7 +82,8 @@ class Solver:
     def __init__(
         self, env: gym.Env | str, tiers: Any = None, return_tiers: Sequence[float] | None = None
     ) -> None:
-        base, limit = _unwrap(gym.make(env) if isinstance(env, str) else env)
+        env = gym.make(env) if isinstance(env, str) else env
+        base, limit = _unwrap(env), time_limit(env)
         if return_tiers is not None:
             if tiers is not None:
                 raise OrdinalError("Give tiers or return_tiers, not both.")
@@ -179,18 +181,15 @@ class Solver:
         return best_plan(self._model, lambda s: (s.ends @ worth).reshape(s.legal.shape), among)
 
 
-def _unwrap(env: gym.Env) -> tuple[gym.Env, int | None]:
-    """The environment that holds the table, and the time limit around it."""
-    limits = []
+def _unwrap(env: gym.Env) -> gym.Env:
+    """The environment that holds the table."""
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper):
             raise OrdinalError(f"P does not describe what {type(env).__name__} changes: drop it.")
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
         env = env.env
     if not (hasattr(env, "P") and hasattr(env, "initial_state_distrib")):
         raise OrdinalError(
             f"{type(env).__name__} cannot be solved exactly: that takes the attributes P and "
             "initial_state_distrib, as in Gymnasium's FrozenLake."
         )
-    return env, min(limits, default=None)
+    return env
