@@ -7,6 +7,9 @@ from typing import Any
 
 from rllib_ordinal.errors import OrdinalError
 
+UNSAVED = "<unsaved "
+"""How a stored policy marks an object that only pickle could have kept."""
+
 
 def name_of(cls: Any) -> str:
     """The name under which `find` gives `cls` back."""
@@ -20,6 +23,11 @@ def find(name: Any, base: type | None = None, imports: bool = True) -> Any:
     """
     found = name
     if isinstance(name, str):
+        if "<" in name:
+            raise OrdinalError(
+                f"{name!r} was defined inside a function and has no importable name. Pass it to "
+                "load_policy as wrappers, tier_function, criterion or encoder."
+            )
         module, _, attribute = name.rpartition(":" if ":" in name else ".")
         if not module:
             raise OrdinalError(f"{name!r} is not a name of the form module.Class.")

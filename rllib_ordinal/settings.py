@@ -93,83 +93,24 @@ def _bins(value: Any) -> Any:
 Class = Annotated[Any, AfterValidator(_class)]
 
 
-class _Group(pydantic.BaseModel):
+class Group(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class ReplaySettings(_Group):
-    type: Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"] = "EpisodeReplayBuffer"
-    capacity: Size = 100_000
-    alpha: Chance = 0.6
-    beta: Chance = 0.4
-
-    @property
-    def prioritised(self) -> bool:
-        return self.type.startswith("Prioritized")
-
-
-class TableReplaySettings(ReplaySettings):
-    type: Literal["EpisodeReplayBuffer"] = "EpisodeReplayBuffer"
-    capacity: Size = 1_000_000
-
-
-class NetworkShape(_Group):
-    fcnet_hiddens: Annotated[list[Annotated[Size, Field(le=16384)]], Field(max_length=64)] = [
-        64,
-        64,
-    ]
-    fcnet_activation: Literal["relu", "tanh", "silu", "swish", "linear"] = "relu"
-    fcnet_use_layernorm: StrictBool = True
-    separate_networks: StrictBool = False
-    conv_filters: list[tuple[Size, Size | tuple[Size, Size], Size]] | None = None
-    encoder: Class | None = None
-
-
-class Settings(_Group):
-    """What all four algorithms have."""
-
-    tabular: ClassVar[bool]
-    episodic: ClassVar[bool]
-    """Whether only the last step of an episode is graded."""
-
-    tiers: Any = None
-    tier_function: Callable[..., Any] | None = None
-    wrappers: list[Annotated[Any, AfterValidator(_wrapper)]] = []
-    n_step: Steps = 1
-    epsilon_unit: Literal["steps", "episodes"] = "steps"
-    explore_repeat: Size = 1
-    optimistic_start: StrictBool = True
-    rollout_fragment_length: Annotated[Any, AfterValidator(_or_auto)] = "auto"
-    store_buffer_in_checkpoints: StrictBool = True
-    max_episode_length: Size = 100_000
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return cls().model_dump(by_alias=True)
 
     @classmethod
-    def read(cls, given: Mapping[str, Any]) -> Self:
-        """Checked settings. Raises one `SettingsError` with every fault."""
-        problems: list[Problem] = []
-        if given.get("tiers") is not None:
-            try:
-                parse_tiers(given["tiers"], given.get("tier_function"))
-            except SettingsError as error:
-                problems += error.problems
+    def problems(cls, given: Mapping[str, Any]) -> list[Problem]:
         try:
-            settings = cls.model_validate(dict(given))
-            problems += settings.conflicts()
+            return list(cls.model_validate(dict(given)).conflicts())
         except pydantic.ValidationError as error:
-            by_path = {p.path: p for p in reversed([cls._problem(e) for e in error.errors()])}
-            problems += reversed(by_path.values())
-        if problems:
-            raise SettingsError(problems)
-        return settings
+            return list({p.path: p for p in map(cls._problem, error.errors())}.values())
 
     @classmethod
     def _problem(cls, error: Any) -> Problem:
-        # Pydantic names the branches of a union in the path, in brackets.
-        path = tuple(step for step in error["loc"] if "[" not in str(step))
+        # Pydantic names the branches of a union in the path.
+        path = tuple(s for s in error["loc"] if "[" not in str(s) and s not in ("str", "callable"))
         if error["type"] == "extra_forbidden":
             known = cls.defaults()
             for step in path[:-1]:
@@ -185,6 +126,73 @@ class Settings(_Group):
 
     def conflicts(self) -> Iterator[Problem]:
         """Faults that lie between settings."""
+        return iter(())
+
+
+class ReplaySettings(Group):
+    type: Literal["EpisodeReplayBuffer", "PrioritizedEpisodeReplayBuffer"] = "EpisodeReplayBuffer"
+    capacity: Size = 100_000
+    alpha: Chance = 0.6
+    beta: Chance = 0.4
+
+    @property
+    def prioritised(self) -> bool:
+        return self.type.startswith("Prioritized")
+
+
+class TableReplaySettings(ReplaySettings):
+    type: Literal["EpisodeReplayBuffer"] = "EpisodeReplayBuffer"
+    capacity: Size = 1_000_000
+
+
+class NetworkShape(Group):
+    fcnet_hiddens: Annotated[list[Annotated[Size, Field(le=16384)]], Field(max_length=64)] = [
+        64,
+        64,
+    ]
+    fcnet_activation: Literal["relu", "tanh", "silu", "swish", "linear"] = "relu"
+    fcnet_use_layernorm: StrictBool = True
+    separate_networks: StrictBool = False
+    conv_filters: list[tuple[Size, Size | tuple[Size, Size], Size]] | None = None
+    encoder: Class | None = None
+
+
+class Settings(Group):
+    """What all four algorithms have."""
+
+    tabular: ClassVar[bool]
+    episodic: ClassVar[bool]
+    """Whether only the last step of an episode is graded."""
+
+    tiers: Any = None
+    tier_function: str | Callable[..., Any] | None = None
+    wrappers: list[Annotated[Any, AfterValidator(_wrapper)]] = []
+    n_step: Steps = 1
+    epsilon_unit: Literal["steps", "episodes"] = "steps"
+    explore_repeat: Size = 1
+    optimistic_start: StrictBool = True
+    rollout_fragment_length: Annotated[Any, AfterValidator(_or_auto)] = "auto"
+    store_buffer_in_checkpoints: StrictBool = True
+    max_episode_length: Size = 10_000
+
+    @classmethod
+    def problems(cls, given: Mapping[str, Any]) -> list[Problem]:
+        problems = super().problems(given)
+        if given.get("tiers") is not None:
+            try:
+                parse_tiers(given["tiers"], given.get("tier_function"))
+            except SettingsError as error:
+                return error.problems + problems
+        return problems
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        """Checked settings. Raises one `SettingsError` with every fault."""
+        if problems := cls.problems(given):
+            raise SettingsError(problems)
+        return cls.model_validate(dict(given))
+
+    def conflicts(self) -> Iterator[Problem]:
         replay = self.replay_buffer_config  # type: ignore[attr-defined]
         for key in ("alpha", "beta"):
             if not replay.prioritised and getattr(replay, key) != getattr(ReplaySettings(), key):
@@ -299,7 +307,8 @@ class TableSettings(Settings):
 
 
 class OrdinalDQNSettings(NetworkSettings, OrdinalSettings):
-    n_step: Steps = 3
+    n_step: Steps = 5
+    training_intensity: Positive | None = 16.0
 
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()

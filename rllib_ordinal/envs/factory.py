@@ -44,6 +44,10 @@ def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
     """Applies `module.Class` and `{module.Class: {argument: value}}` entries, in order."""
     for entry in wrappers:
         name, arguments = next(iter(entry.items())) if isinstance(entry, Mapping) else (entry, {})
+        if names.UNSAVED in repr(arguments):
+            raise OrdinalError(
+                f"The arguments of {name!r} could not be stored. Pass wrappers to load_policy."
+            )
         try:
             env = names.find(name, gym.Wrapper if isinstance(name, str) else None)(env, **arguments)
         except TypeError as error:

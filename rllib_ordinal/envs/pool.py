@@ -40,14 +40,14 @@ class Pool:
         lockstep: Lockstep | None = None,
     ) -> None:
         self.envs, self.size, self.tiers = envs, len(envs), tiers
-        self._episodic, self._masked, self._lockstep = episodic, masked, lockstep
+        self._episodic, self._masked, self.lockstep = episodic, masked, lockstep
         self._grade = tiers.grade if tiers.reads_info else None
         self.resting = [False] * self.size
         """Lanes that need not go on; evaluation sets them."""
 
     def reset(self, seeds: Sequence[int]) -> Tick:
-        if self._lockstep:
-            self._lockstep.reset(seeds[0])
+        if self.lockstep:
+            self.lockstep.reset(seeds[0])
         self._observations = [
             env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)
         ]
@@ -56,14 +56,14 @@ class Pool:
 
     def cut(self, lane: int) -> None:
         """Ends a lane's episode from outside."""
-        if self._lockstep:
+        if self.lockstep:
             raise OrdinalError("An episode of the vector env does not end. Give it a time limit.")
         self._ended[lane] = True
 
     def step(self, actions: np.ndarray) -> Tick:
         observations, ended, resting = self._observations, self._ended, self.resting
         kinds, rewards, tiers = [IDLE] * self.size, [0.0] * self.size, [-1] * self.size
-        if lockstep := self._lockstep:
+        if lockstep := self.lockstep:
             if lockstep.same_step and any(ended):  # the resets have happened: give only those out
                 resting = [rests or not end for rests, end in zip(resting, ended, strict=True)]
             else:
@@ -92,7 +92,7 @@ class Pool:
         return Tick(observations, kinds, rewards, tiers, steps)
 
     def close(self) -> None:
-        for env in [self._lockstep.vector] if self._lockstep else self.envs:
+        for env in [self.lockstep.vector] if self.lockstep else self.envs:
             env.close()
 
 
@@ -101,7 +101,7 @@ class NativePool(Pool):
 
     def __init__(self, vector: gym.vector.VectorEnv, tiers: Tiers) -> None:
         self.vector, self.size, self.tiers = vector, vector.num_envs, tiers
-        self._lockstep = Lockstep(vector)
+        self.lockstep = Lockstep(vector)
         self._ungraded = np.full(self.size, -1)
 
     def reset(self, seeds: Sequence[int]) -> Tick:

@@ -95,7 +95,7 @@ class Viewed(gym.Wrapper):
             mask = info.get(MASK_KEY)
             if mask is None and not ended:
                 raise OrdinalError(
-                    f"info[{MASK_KEY!r}] is missing. Give it at reset and at each step but the last."
+                    f"info[{MASK_KEY!r}] is missing. Give it at reset and at each step."
                 )
             mask = np.ones(self._actions, np.int8) if mask is None else np.array(mask, np.int8)
             if mask.size != self._actions:

@@ -36,6 +36,9 @@ class Leaf:
     high: np.ndarray
     categorical: bool
 
+    def of(self, observation: Any) -> Any:
+        return reduce(getitem, self.path, observation)
+
     @property
     def name(self) -> str:
         return "observation" + "".join(f"[{step!r}]" for step in self.path)
@@ -148,9 +151,9 @@ class Observations:
                 if not leaf.path:
                     array = np.array(observations)
                 elif isinstance(observations, list | np.ndarray):
-                    array = np.array([reduce(getitem, leaf.path, one) for one in observations])
+                    array = np.array(list(map(leaf.of, observations)))
                 else:
-                    array = np.array(reduce(getitem, leaf.path, observations))
+                    array = np.array(leaf.of(observations))
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(f"{leaf.name} is missing or ragged") from error
             if array.dtype.kind not in "fiub":
@@ -162,6 +165,11 @@ class Observations:
         for part, values in zip(self.parts, packed.parts, strict=True):
             part.check(values)
         return packed
+
+    def newest(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        """The parts as replay keeps them: of a stack only the newest frame."""
+        pairs = zip(self.parts, parts, strict=True)
+        return [values[:, -1].copy() if part.stacked else values for part, values in pairs]
 
     def _misfit(self, why: str) -> OrdinalError:
         return OrdinalError(f"The {why}. Expected an observation of {self.space}.")

@@ -13,6 +13,7 @@ from rllib_ordinal.models.network import Network
 from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.models.table import ReturnTable, Table
 from rllib_ordinal.tiers import RETURN_KEY
+from rllib_ordinal.training import streams
 from rllib_ordinal.training.blueprint import Blueprint
 
 
@@ -40,7 +41,9 @@ class Agent:
         if view.tracks_return:
             low, high = min(0, settings.return_tiers[0]), max(0, settings.return_tiers[-1])
             ranges[(RETURN_KEY,)] = (low, high) if low < high else (-1, 1)
-        self.model = Network(*basis, ranges, seed)
+        self.model = Network(
+            *basis, ranges, streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)[0]
+        )
 
     def options(
         self, packed: Packed, curious: bool = False, traced: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from rllib_ordinal import names
 from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.envs.factory import apply_wrappers, make_env
 from rllib_ordinal.envs.lanes import Lockstep
@@ -28,7 +29,7 @@ def _tiers(settings: Any, env: Any) -> Tiers:
     spec = declared_tiers(env) if settings.tiers is None else settings.tiers
     if spec is None and not criterion_class(settings).needs_tiers:
         return Unranked()
-    return parse_tiers(spec, settings.tier_function)
+    return parse_tiers(spec, names.find(settings.tier_function))
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Blueprint:
     env: Any = None
     env_config: Mapping[str, Any] = field(default_factory=dict)
     masked: bool = False
+    time_limit: int | None = None
     connectors: bool = False
 
     @classmethod
@@ -75,10 +77,16 @@ class Blueprint:
                 seen,
                 env.action_space,
                 masked=masked,
+                time_limit=time_limit(env),
                 **source,
             )
         finally:
             made.close()
+
+    @property
+    def longest_episode(self) -> int:
+        """Past this, an episode counts as endless."""
+        return max(self.settings.max_episode_length, (self.time_limit or 0) + 1)
 
     def wrap(self, env: gym.Env, reports_return: bool = False) -> gym.Env:
         """`env` as the agent sees it."""

@@ -40,9 +40,7 @@ class LocalRun:
             env=env,
             env_config=env_config or {},
         )
-        self.agent = Agent(
-            self.blueprint, streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)[0]
-        )
+        self.agent = Agent(self.blueprint, seed)
         self.trainer, self.champion = Trainer(self.agent), Champion()
         self.progress = Progress(self.blueprint, seed)
         pool = self.blueprint.pool(num_envs_per_env_runner, mode=gym_env_vectorize_mode)
@@ -70,6 +68,6 @@ class LocalRun:
         rng = streams.stream(progress.seed, streams.EVALUATION, 0, progress.evaluations)
         with torch_threads(self.settings):
             seeds = streams.seeds(rng, pool.size)
-            episodes = play(self.agent, pool, count, seeds, self.settings.max_episode_length)
+            episodes = play(self.agent, pool, count, seeds, self.blueprint.longest_episode)
         self.champion.consider(self.agent, episodes, progress.steps)
         return episodes

@@ -41,7 +41,7 @@ class Progress:
 
     def __init__(self, blueprint: Blueprint, seed: int, window: int = 100) -> None:
         self._settings, self._names, self._window = blueprint.settings, blueprint.tier_names, window
-        self.seed = seed
+        self._longest, self.seed = blueprint.longest_episode, seed
         self.steps = self.episodes = self.turn = self.evaluations = 0
         self.recent = np.zeros((0, 3))
         """Return, length and last tier of the newest episodes."""
@@ -75,8 +75,8 @@ class Progress:
         if len(going_on):
             sums[piece[going_on]] += [self._open[lane] for lane in rows.lane[going_on].tolist()]
         self._open.update(zip(rows.lane[lasts].tolist(), sums[piece[lasts]].tolist(), strict=True))
-        if self._settings.episodic and sums[:, 1].max() > self._settings.max_episode_length:
-            raise never_ends(self._settings.max_episode_length)
+        if self._settings.episodic and sums[:, 1].max() > self._longest:
+            raise never_ends(self._longest)
 
         ends = np.flatnonzero(rows.kind > STEP)
         ended = np.column_stack([sums[piece[ends]], rows.tier[ends]])

@@ -53,17 +53,16 @@ class Recording:
 
     def __init__(self, agent: Agent, pool: Pool, keeps_observations: bool = True) -> None:
         self._agent, self._pool, self._keeps = agent, pool, keeps_observations
-        self._stacked = [part.stacked for part in agent.observations.parts]
         self._ticks: list[tuple] = []
 
     def add(self, tick: Tick, actions: np.ndarray) -> Packed:
-        packed = kept = self._agent.observations.pack(tick.observations)
+        observations = self._agent.observations
+        packed = kept = observations.pack(tick.observations)
         check_masks(packed.mask, tick.kind)
         if not self._keeps:
             kept = Packed([], None)
-        elif True in self._stacked:  # the older frames are rows already
-            pairs = zip(packed.parts, self._stacked, strict=True)
-            kept = Packed([p[:, -1].copy() if stacked else p for p, stacked in pairs], packed.mask)
+        elif observations.frames > 1:
+            kept = packed._replace(parts=observations.newest(packed.parts))
         self._ticks.append((tick.kind, actions, tick.reward, tick.tier, kept.mask, *kept.parts))
         return packed
 

@@ -86,7 +86,7 @@ class Trainer:
         return self.agent.criterion.successor(values, values, mask)
 
     def value_margin(self) -> float:
-        """How far the best action's score is ahead of the next, relative to it, in recent states."""
+        """The best action's lead over the next, relative to its score, in recent states."""
         replay = self.replay
         ids = np.arange(max(replay.oldest, replay.end - 256), replay.end)
         ids = replay.column("previous", ids[replay.whole(ids)])
@@ -105,7 +105,11 @@ class Trainer:
     def get_state(self) -> dict[str, Any]:
         """All but the agent and the replay buffer."""
         counters = {"steps": self.steps, "updates": self.updates, "rounds": self.rounds}
-        return counters | {"owed": self._owed, "fitter": self.fitter.get_state()}
+        return counters | {
+            "owed": self._owed,
+            "rows": self.replay.end,
+            "fitter": self.fitter.get_state(),
+        }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.rounds = state["steps"], state["updates"], state["rounds"]

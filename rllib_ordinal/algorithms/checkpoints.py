@@ -1,0 +1,72 @@
+"""The checkpoint folder. docs/checkpoints.md describes its format."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ray import cloudpickle
+
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.storage import Bundle, Folder
+from rllib_ordinal.training import stored
+
+INDEX = "rllib_checkpoint.json"
+POLICY, BEST_POLICY = "policy", "best_policy"
+
+
+def write(
+    folder: Folder,
+    constructor: Mapping[str, Any],
+    state: Mapping[str, Any],
+    segments: Mapping[tuple[int, int], Callable[[], Mapping[str, Any]]],
+    policies: Mapping[str, Callable[[Folder], None]],
+    details: Mapping[str, Any],
+    previous: Bundle | None,
+) -> Bundle:
+    """Writes a checkpoint, taking over the replay segments that `previous` already holds."""
+    with Bundle(folder, INDEX) as bundle:
+        keys = [f"replay-{start}-{stop}.npz" for start, stop in segments]
+        for key, fetch in zip(keys, segments.values(), strict=True):
+            if previous is None or not bundle.share(previous, key):
+                bundle.add(key, stored.to_npz(fetch()))
+        bundle.add("state.pkl", cloudpickle.dumps(state))
+        for name, save in policies.items():
+            save(folder / name)
+        # `Algorithm.from_checkpoint` looks for these two names.
+        folder.write("class_and_ctor_args.pkl", cloudpickle.dumps(constructor))
+        folder.write("algorithm_state.pkl", cloudpickle.dumps({"see": INDEX}))
+        rllib = {"type": "Algorithm", "checkpoint_version": "2.1"}
+        own = {"saved_at": time.time(), "replay": keys, "policies": list(policies)}
+        bundle.commit({**rllib, **details, **own})
+    return bundle
+
+
+def read(folder: Folder) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
+    """The state and the replay segments. Damage shows here, before anything is restored."""
+    bundle = Bundle(folder, INDEX).open()
+    keys = bundle.index["replay"]
+    for key in keys:
+        bundle.read(key)
+    state = cloudpickle.loads(bundle.read("state.pkl"))
+    return state, (stored.from_npz(bundle.read(key)) for key in keys)
+
+
+def open_checkpoint(folder: Folder) -> Bundle:
+    """Checks that the checkpoint and its policies are all there."""
+    bundle = Bundle(folder, INDEX).open()
+    for name in bundle.index["policies"]:
+        Bundle(folder / name, stored.INDEX).open()
+    return bundle
+
+
+def complete_checkpoints(trial: Folder) -> list[Folder]:
+    """A trial's checkpoints that can be opened, oldest first."""
+    complete = []
+    for folder in trial.children():
+        if re.fullmatch(r"checkpoint_\d+", folder.name):
+            try:
+                complete.append(open_checkpoint(folder).folder)
+            except OrdinalError:
+                continue
+    return complete

@@ -1,0 +1,258 @@
+"""The config class that the four algorithms share. It refuses what it would not use."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import tree
+from gymnasium import VectorizeMode
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.env_context import EnvContext
+from ray.tune.search.sample import Domain
+from ray.tune.utils import flatten_dict
+
+from rllib_ordinal.algorithms import internals, results
+from rllib_ordinal.algorithms.learner import ColumnLearner
+from rllib_ordinal.algorithms.policy import policy_class
+from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLlibTableSettings
+from rllib_ordinal.algorithms.runner import ColumnRunner
+from rllib_ordinal.envs.factory import make_env
+from rllib_ordinal.errors import Problem, SettingsError, suggestion
+from rllib_ordinal.settings import SETTINGS, Settings
+from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.blueprint import Blueprint
+from rllib_ordinal.training.trainer import Trainer
+
+# RLlib keeps these two behind properties.
+_STORED_AS = {
+    "model_config": "_model_config",
+    "train_batch_size_per_learner": "_train_batch_size_per_learner",
+}
+_VECTOR = VectorizeMode.VECTOR_ENTRY_POINT
+_MERGED = ("model_config", "replay_buffer_config")
+_EPISODE_HOOKS = [f"on_episode_{when}" for when in ("created", "start", "step", "end")]
+_EPISODE_HOOKS.append("on_sample_end")
+_RECURRENT = "Recurrent models are not supported. For memory, set frame_stack."
+_MULTI_AGENT = "Multi-agent training is not supported."
+_INSTEAD = {
+    "model": "Use model_config, or .rl_module(model_config=...).",
+    "num_gpus": "Use num_gpus_per_learner.",
+    "hiddens": "List all layers in model_config's fcnet_hiddens.",
+    "exploration_config": "Use epsilon.",
+    "evaluation_duration_unit": "Evaluation always plays whole episodes.",
+    "observation_filter": "Use observation_scaling: running.",
+    "_rl_module_spec": "Give your own network as model_config's encoder.",
+    "_learner_connector": "Replay holds columns, not episodes: use an env-to-module connector.",
+    "policies": _MULTI_AGENT,
+    "multiagent": _MULTI_AGENT,
+}
+
+
+class BaseConfig(AlgorithmConfig):
+    """Settings keep the names and meanings of RLlib's `DQNConfig`; docs/settings.md lists them."""
+
+    algorithm: ClassVar[str]
+    algorithm_class: ClassVar[type]
+    """Set by the algorithm that names this as its `config_class`."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or self.algorithm_class)
+        defaults = self._settings_class().defaults()
+        self.train_batch_size = defaults.pop("train_batch_size_per_learner")
+        for key, value in defaults.items():
+            setattr(self, _STORED_AS.get(key, key), value)
+        self.env_runner_cls = ColumnRunner
+        self.gym_env_vectorize_mode = "auto"
+        self.min_sample_timesteps_per_iteration = 1000
+        self.restart_failed_sub_environments = True
+        self.num_consecutive_env_runner_failures_tolerance = 10
+        self.episodes_to_numpy = self.log_sys_usage = False
+        self.blueprint: Blueprint | None = None
+        """Set on an algorithm's own copy, for its runners and learners."""
+        self.weights_seed = 0
+
+    @classmethod
+    def _settings_class(cls) -> type[Settings]:
+        return SETTINGS[cls.algorithm]
+
+    @classmethod
+    @cache
+    def _defaults(cls) -> dict[str, Any]:
+        return cls().to_dict()
+
+    @classmethod
+    @cache
+    def _own_keys(cls) -> frozenset[str]:
+        return frozenset(cls._settings_class().defaults())
+
+    def training(self, **settings: Any) -> Self:
+        """Sets any of the algorithm's settings. Values are checked when it is built."""
+        known = self._own_keys() | inspect.signature(super().training).parameters.keys()
+        if unknown := [self._refusal(key) for key in settings if key not in known]:
+            raise SettingsError(unknown)
+        self._set({key: settings.pop(key) for key in list(settings) if key in self._own_keys()})
+        return super().training(**settings)
+
+    def environment(self, *args: Any, **settings: Any) -> Self:
+        """As RLlib's, and takes `tiers` and `wrappers` too."""
+        own = {key: settings.pop(key) for key in list(settings) if key in self._own_keys()}
+        super().environment(*args, **settings)
+        return self.training(**own)
+
+    def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
+        if not _is_search(config_dict) and (problems := self.problems(config_dict)):
+            raise SettingsError(problems)
+        own = {key: value for key, value in config_dict.items() if key in self._own_keys()}
+        super().update_from_dict({k: v for k, v in config_dict.items() if k not in own})
+        self._set(own)
+        return self
+
+    def _set(self, settings: Mapping[str, Any]) -> None:
+        for key, value in settings.items():
+            setattr(self, _STORED_AS.get(key, key), self._merged(key, value))
+
+    def _merged(self, key: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.tolist()
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):  # DefaultModelConfig
+            usual = vars(type(value)())
+            value = {name: each for name, each in vars(value).items() if each != usual[name]}
+        if key not in _MERGED or not isinstance(value, Mapping):
+            return value
+        merged = {**getattr(self, key), **value}
+        if isinstance(merged.get("type"), type):
+            merged["type"] = merged["type"].__name__
+        return merged
+
+    def rl_module(self, *, model_config: Any = None, **settings: Any) -> Self:
+        self.training(**({} if model_config is None else {"model_config": model_config}))
+        return super().rl_module(**settings)
+
+    def _given(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self._own_keys()}
+
+    def problems(self, given: Mapping[str, Any]) -> list[Problem]:
+        """Every fault that these settings would have on top of the present ones."""
+        settings_class, defaults = self._settings_class(), self._defaults()
+        rllib_class = RLlibTableSettings if settings_class.tabular else RLlibSettings
+        own, rllib, problems = self._given(), {}, []
+        shown = {stored: key for key, stored in _STORED_AS.items() if key in own}
+        for key, value in given.items():
+            if key in own or (key in shown and value is not None):
+                key = shown.get(key, key)
+                own[key] = self._merged(key, value)
+            elif key in rllib_class.model_fields:
+                rllib[key] = value
+            elif key in OBJECTS or str(key).startswith(("__", "callbacks_on_")):
+                continue
+            elif key not in defaults or not _same(value, defaults[key]):
+                problems.append(self._refusal(key, value))
+        problems += map(_explained, settings_class.problems(own))
+        return problems + rllib_class.problems(rllib)
+
+    def _refusal(self, key: Any, value: Any = None) -> Problem:
+        if isinstance(value, Mapping) and (value.get("use_lstm") or value.get("use_attention")):
+            return Problem((key,), _RECURRENT)
+        elsewhere = [name for name, other in SETTINGS.items() if key in other.defaults()]
+        if (
+            elsewhere
+            or key in _INSTEAD
+            or key in self._defaults()
+            or hasattr(DQNConfig(), str(key))
+        ):
+            hint = f"It is a setting of {', '.join(elsewhere)}." if elsewhere else "Remove it."
+            return Problem((key,), f"Does nothing for {self.algorithm}. {_INSTEAD.get(key, hint)}")
+        known = [*self._own_keys(), *RLlibSettings.model_fields]
+        return Problem((key,), f"Unknown setting {key!r}.{suggestion(key, known)}")
+
+    def validate(self) -> None:
+        # An evaluation config is a copy of a checked one, with changes of RLlib's own.
+        if not self.in_evaluation and (problems := self.problems(self.to_dict())):
+            raise SettingsError(problems)
+        self._validate_callbacks_settings()
+
+    def to_dict(self) -> dict[str, Any]:
+        return AlgorithmConfig.to_dict(self._without_run())
+
+    def get_state(self) -> dict[str, Any]:
+        return AlgorithmConfig.get_state(self._without_run())
+
+    def _without_run(self) -> Self:
+        plain = copy.copy(self)
+        vars(plain).update(blueprint=None, weights_seed=0)
+        return plain
+
+    @property
+    def uses_episodes(self) -> bool:
+        """Whether connectors or callbacks need RLlib's own, slower sampling loop."""
+        classes = tree.flatten(self.callbacks_class)
+        return internals.has_connectors(self) or any(
+            getattr(self, f"callbacks_{hook}")
+            or any(getattr(cls, hook, None) is not getattr(RLlibCallback, hook) for cls in classes)
+            for hook in _EPISODE_HOOKS
+        )
+
+    def env_maker(self, worker_index: int = 0) -> Iterator[Any]:
+        """New environments, each told its place as RLlib tells it."""
+        env, config = internals.registered_env(self.env), dict(self.env_config)
+        if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
+            config["num_envs"] = self.num_envs_per_env_runner
+        for index in range(self.num_envs_per_env_runner):
+            context = EnvContext(config, worker_index, index, num_workers=self.num_env_runners)
+            yield make_env(env, context)
+
+    def survey(self) -> Blueprint:
+        """Makes one environment, to learn its spaces, tiers, mask and time limit."""
+        return Blueprint.survey(
+            self.algorithm,
+            self._settings_class().read(self._given()),
+            next(self.env_maker()),
+            env=self.env,
+            env_config=dict(self.env_config),
+            connectors=internals.has_connectors(self),
+        )
+
+    def result_keys(self) -> set[str]:
+        """The keys that results will have, as "a/b". Raises what building would raise."""
+        trainer = Trainer(Agent(self.survey()))
+        return set(flatten_dict(results.blank(trainer)))
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        model = {"blueprint": self.blueprint or self.survey(), "seed": self.weights_seed}
+        return RLModuleSpec(policy_class(self._settings_class()), model_config=model)
+
+    def get_default_learner_class(self) -> type:
+        return ColumnLearner
+
+    def get_evaluation_config_object(self) -> Self:
+        evaluation = super().get_evaluation_config_object()
+        if evaluation is not None and self.uses_episodes:
+            evaluation.num_envs_per_env_runner = 1  # RLlib's loop favours short episodes in several
+        return evaluation
+
+
+def _explained(problem: Problem) -> Problem:
+    last = str(problem.path[-1]) if problem.path else ""
+    if "lstm" in last or "attention" in last or last == "max_seq_len":
+        return problem._replace(message=_RECURRENT)
+    if last == "head_fcnet_hiddens":
+        return problem._replace(message=_INSTEAD["hiddens"])
+    return problem
+
+
+def _same(value: Any, default: Any) -> bool:
+    return value is default or (type(value) in (type(default), int, float) and value == default)
+
+
+def _is_search(value: Any) -> bool:
+    """Whether Tune has yet to replace something in `value`."""
+    if isinstance(value, Mapping):
+        return "grid_search" in value or any(map(_is_search, value.values()))
+    return isinstance(value, Domain) or (isinstance(value, list) and any(map(_is_search, value)))

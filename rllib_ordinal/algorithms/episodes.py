@@ -1,0 +1,64 @@
+"""Turns RLlib's episodes into columns, for runs with connectors or episode callbacks."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.replay.rows import FIRST, STEP, TERMINATED, TRUNCATED, Rows
+from rllib_ordinal.tiers import Tiers, bad_reward
+from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.sampler import check_masks
+
+
+class EpisodeReader:
+    """Gives each unfinished episode a lane of its own; lane 0 takes those that come whole."""
+
+    def __init__(self, agent: Agent, tiers: Tiers, first_lane: int) -> None:
+        self._agent, self._tiers, self._first_lane = agent, tiers, first_lane
+        self._lanes: dict[str, int] = {}
+
+    def read(self, episodes: Sequence[Any]) -> Rows:
+        """`episodes` are as `sample` returns them: the finished ones first."""
+        placed = []
+        for episode in episodes:
+            if episode.is_done:
+                lane = self._lanes.pop(episode.id_, 0)
+            else:
+                free = next(lane for lane in count(1) if lane not in self._lanes.values())
+                lane = self._lanes.setdefault(episode.id_, free)
+            placed.append((lane, episode))
+        placed.sort(key=lambda pair: pair[0])
+        return Rows.join([self._rows(*pair) for pair in placed if len(pair[1])])
+
+    def _rows(self, lane: int, episode: Any) -> Rows:
+        agent, skip = self._agent, int(episode.t_started > 0)  # a later chunk repeats one row
+        kind = np.array([FIRST] + [STEP] * len(episode), np.int8)
+        if episode.is_done:
+            kind[-1] = TERMINATED if episode.is_terminated else TRUNCATED
+        reward = np.array([0, *episode.get_rewards()], float)
+        if not np.isfinite(total := reward.sum()):
+            raise bad_reward(total)
+        tier, infos = np.full(len(kind), -1, np.int16), episode.get_infos()
+        for row in np.flatnonzero(kind > (STEP if agent.blueprint.settings.episodic else FIRST)):
+            flags = (bool(kind[row] == TERMINATED), bool(kind[row] == TRUNCATED))
+            tier[row] = self._tiers.grade(float(reward[row]), *flags, infos[row])
+        observations = list(episode.get_observations())
+        parts, mask = agent.observations.pack(observations)
+        if (leaf := agent.observations.mask_leaf) and not np.isin(
+            [leaf.of(each) for each in observations], (0, 1)
+        ).all():
+            raise OrdinalError("A connector has changed the action mask. It must stay 0s and 1s.")
+        check_masks(mask, kind)
+        action = np.append(0, agent.actions.numbers(episode.get_actions())).astype(np.int16)
+        return Rows(
+            np.full(len(kind) - skip, self._first_lane + lane),
+            kind[skip:],
+            action[skip:],
+            reward[skip:],
+            tier[skip:],
+            parts=[part[skip:] for part in agent.observations.newest(parts)],
+            mask=None if mask is None else mask[skip:],
+        )

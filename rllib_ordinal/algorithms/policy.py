@@ -1,0 +1,310 @@
+"""The policy classes: RLModules for RLlib, and what `load_policy` hands to users."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.torch import TorchRLModule
+
+from rllib_ordinal.algorithms import internals
+from rllib_ordinal.analysis.summary import summarise
+from rllib_ordinal.criteria.quantile import AllThresholds
+from rllib_ordinal.envs.factory import make_env
+from rllib_ordinal.envs.view import OBSERVATION_KEY, STEP_KEY
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.observations import MASK_KEY, Packed
+from rllib_ordinal.settings import check_quantile, scheduled
+from rllib_ordinal.storage import Folder
+from rllib_ordinal.tiers import RETURN_KEY
+from rllib_ordinal.training import onnx, stored, streams
+from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.evaluation import play
+from rllib_ordinal.training.explorer import Explorer
+from rllib_ordinal.training.trainer import torch_threads
+
+_ARGUMENTS = {MASK_KEY: "action_mask", STEP_KEY: "step", RETURN_KEY: "episode_return"}
+
+
+class Policy(TorchRLModule):
+    """An `Agent` as an RLModule. `model_config` holds its `blueprint` and a `seed`."""
+
+    quantile: float | None = None
+    start_chances: np.ndarray | None = None
+    answers_every_quantile = False
+
+    def setup(self) -> None:
+        blueprint = replace(
+            self.model_config["blueprint"], observation_space=self.observation_space
+        )
+        keys = set(getattr(self.observation_space, "spaces", ()))
+        agent = Agent(blueprint, self.model_config.get("seed", 0))
+        if set(blueprint.view.keys) - keys or (
+            blueprint.masked and not agent.observations.mask_leaf
+        ):
+            raise OrdinalError(
+                "The connectors must keep the observation a Dict with its action mask, step count "
+                "and return. To change the rest of it, use wrappers."
+            )
+        self.tier_names = blueprint.tier_names
+        self.source = "this process"
+        self.explorer: Explorer | None = None
+        self._view_keys = blueprint.view.keys
+        self.adopt(agent)
+
+    def adopt(self, agent: Agent) -> None:
+        """Acts with `agent` from now on, which may be another module's."""
+        self.agent = agent
+        if not agent.blueprint.settings.tabular:
+            self.weights = torch.nn.Parameter(agent.model.flat, requires_grad=False)
+
+    def compute_single_action(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        step: int | None = None,
+        episode_return: float | None = None,
+    ) -> Any:
+        """The best action for an observation of `wrap(env)`.
+
+        For one of the plain environment, also pass what `wrap` would have added: the mask from
+        `info`, the steps taken in this episode and the sum of their rewards.
+        """
+        packed = self._pack_one(observation, action_mask, step, episode_return)
+        return self.agent.actions.action(self.agent.greedy(packed)[0])
+
+    def compute_actions(
+        self,
+        observations: Any,
+        action_mask: Any = None,
+        step: Any = None,
+        episode_return: Any = None,
+    ) -> np.ndarray:
+        """`compute_single_action` for a list of observations, or a vector env's batch."""
+        packed = self._pack(observations, action_mask, step, episode_return)
+        return self.agent.actions.table[self.agent.greedy(packed)]
+
+    def explain(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        step: int | None = None,
+        episode_return: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each action: whether it is `chosen`, its `score`, and its chance of each of `tiers`.
+
+        An action that is illegal, or that a table never tried there, is not `considered`.
+        """
+        agent, packed = self.agent, self._pack_one(observation, action_mask, step, episode_return)
+        values, mask = agent.options(packed)
+        scores, chosen = agent.criterion.shown_scores(values, mask)[0], agent.greedy(packed)[0]
+        considered = np.isfinite(scores) & (True if mask is None else mask[0])
+        return [
+            {
+                "action": agent.actions.action(number),
+                "chosen": bool(number == chosen),
+                "considered": bool(considered[number]),
+                "score": float(scores[number]) if considered[number] else None,
+                **agent.criterion.explain(values[0, number]),
+            }
+            for number in range(agent.actions.count)
+        ]
+
+    def _pack_one(self, observation: Any, *extras: Any) -> Packed:
+        return self._pack([observation], *(None if each is None else [each] for each in extras))
+
+    def _pack(self, observations: Any, mask: Any, step: Any, episode_return: Any) -> Packed:
+        reader, unmasked = self.agent.observations, False
+        if self._view_keys and not self._is_wrapped(observations):
+            given = {MASK_KEY: mask, STEP_KEY: step, RETURN_KEY: episode_return}
+            unmasked = mask is None and MASK_KEY in self._view_keys
+            observations = self._viewed(observations, given)
+        packed = reader.pack(observations)
+        if unmasked:  # a table still knows the legal actions: they are those that it has tried
+            tried = self.agent.model.lookup(packed.parts)[1]
+            if tried is None or not tried.any(-1).all():
+                raise self._lacks(MASK_KEY)
+        if mask is not None:
+            mask = np.asarray(mask) != 0
+            if mask.size != len(packed.parts[0]) * self.agent.actions.count:
+                raise OrdinalError(f"action_mask needs {self.agent.actions.count} entries a row.")
+            mask = mask.reshape(len(packed.parts[0]), -1)
+            packed = packed._replace(mask=mask if packed.mask is None else mask & packed.mask)
+        if packed.mask is not None and not packed.mask.any(-1).all():
+            raise OrdinalError("The action mask allows no action.")
+        return packed
+
+    def _is_wrapped(self, observations: Any) -> bool:
+        one = observations[0] if isinstance(observations, list) and observations else observations
+        return isinstance(one, Mapping) and one.keys() >= {OBSERVATION_KEY, *self._view_keys}
+
+    def _viewed(self, observations: Any, given: dict[str, Any]) -> list[dict[str, Any]]:
+        if not isinstance(observations, list | np.ndarray):
+            space = gym.vector.utils.batch_space(self.observation_space[OBSERVATION_KEY])
+            observations = list(gym.vector.utils.iterate(space, observations))
+        columns, count = {OBSERVATION_KEY: observations}, len(observations)
+        for key in self._view_keys:
+            if key == MASK_KEY:  # `_pack` applies the real one
+                columns[key] = np.ones((count, self.agent.actions.count), np.int8)
+            elif given[key] is None:
+                raise self._lacks(key)
+            else:
+                columns[key] = np.broadcast_to(given[key], count)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _lacks(self, key: str) -> OrdinalError:
+        return OrdinalError(
+            f"This policy needs {_ARGUMENTS[key]}. Pass it as an argument, or take observations "
+            "from policy.wrap(env)."
+        )
+
+    def wrap(self, env: gym.Env) -> gym.Env:
+        """Adds to a plain environment what the policy was trained with."""
+        self._refuse_connectors()
+        return self.agent.blueprint.wrap(env)
+
+    def make_env(self, **arguments: Any) -> Any:
+        """The plain environment that the policy was trained on."""
+        blueprint = self.agent.blueprint
+        if blueprint.env is None:
+            raise OrdinalError("The environment could not be stored with the policy: pass one.")
+        return make_env(internals.registered_env(blueprint.env), blueprint.env_config, **arguments)
+
+    def evaluate(
+        self,
+        episodes: int = 100,
+        seed: int | None = None,
+        env: Any = None,
+        max_steps: int | None = None,
+    ) -> dict[str, Any]:
+        """Plays exactly `episodes` greedy episodes of a plain `env`, by default its own."""
+        self._refuse_connectors()
+        if episodes < 1:
+            raise OrdinalError(f"episodes must be at least 1, not {episodes}.")
+        blueprint = self.agent.blueprint
+        if env is None:
+            pool = blueprint.pool(min(episodes, 16), self.make_env)
+        else:
+            pool = blueprint.pool(1, lambda: env)
+        seeds = streams.seeds(np.random.default_rng(seed), pool.size)
+        try:
+            with torch_threads(blueprint.settings):
+                played = play(
+                    self.agent, pool, episodes, seeds, max_steps or blueprint.longest_episode
+                )
+        finally:
+            if env is None:
+                pool.close()
+        return summarise(self.agent.criterion, played)
+
+    def save(self, path: Any) -> None:
+        """Writes a folder for `load_policy`."""
+        stored.save(Folder(path), self.agent.blueprint, self.agent.get_state(), {})
+
+    def export_onnx(self, path: str | Path) -> list[str]:
+        """Writes the greedy policy as an ONNX graph, and gives the names of its inputs."""
+        self._refuse_connectors()
+        return onnx.export(self.agent, path)
+
+    def _refuse_connectors(self) -> None:
+        if self.agent.blueprint.connectors:
+            raise OrdinalError(
+                "This policy was trained behind RLlib connectors, which are not stored with it. "
+                "Evaluate it with Algorithm.from_checkpoint(path).evaluate(), or use wrappers and "
+                "observation_scaling, which are stored."
+            )
+
+    # What RLlib calls.
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._as_actions(self.agent.greedy(self._read(batch)))
+
+    def _forward_exploration(self, batch: dict[str, Any], t: int = 0, **kwargs: Any) -> dict:
+        packed, explorer = self._read(batch), self.explorer
+        if explorer is None or explorer.size != len(packed.parts[0]):  # not called by our runner
+            explorer = Explorer(self.agent, len(packed.parts[0]), np.random.default_rng())
+            explorer.epsilon = scheduled(self.agent.blueprint.settings.epsilon, t)
+        return self._as_actions(explorer.act(packed))
+
+    def _read(self, batch: dict[str, Any]) -> Packed:
+        arrays = tree.map_structure(lambda x: torch.as_tensor(x).cpu().numpy(), batch[Columns.OBS])
+        return self.agent.observations.pack(arrays)
+
+    def _as_actions(self, numbers: np.ndarray) -> dict[str, Any]:
+        return {Columns.ACTIONS: torch.from_numpy(self.agent.actions.table[numbers])}
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+        return self.agent.get_state()
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self.agent.set_state(state)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
+        return {key: torch.as_tensor(value) for key, value in self.get_state().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
+        self.set_state({key: value.cpu().numpy() for key, value in state_dict.items()})
+
+    def to(self, device: Any) -> "Policy":
+        if device is not None and not self.agent.blueprint.settings.tabular:
+            self.agent.model.to(torch.device(device))
+            self.adopt(self.agent)
+        return self
+
+
+class OrdinalPolicy(Policy):
+    """Picks the action whose distribution of tiers is best."""
+
+
+class QuantilePolicy(Policy):
+    """Plays for the best tier that it can reach with chance 1 - `quantile`."""
+
+    @property
+    def quantile(self) -> float:  # type: ignore[override]
+        return self.agent.blueprint.settings.quantile
+
+    @property
+    def answers_every_quantile(self) -> bool:  # type: ignore[override]
+        return isinstance(self.agent.criterion, AllThresholds)
+
+    @property
+    def start_chances(self) -> np.ndarray | None:  # type: ignore[override]
+        """The learned best chance of each tier or better. Only `evaluate` checks one."""
+        return getattr(self.agent.criterion, "start_chances", None)
+
+    @property
+    def target_tier(self) -> int | None:
+        """The number of the tier that the policy plays for."""
+        return (self.agent.criterion.promise() or {}).get("tier")
+
+    def at_quantile(self, quantile: float) -> "QuantilePolicy":
+        """The policy for another quantile, from the same weights."""
+        blueprint = self.agent.blueprint
+        check_quantile(quantile, blueprint.settings.quantile_side)
+        if quantile != self.quantile and not self.answers_every_quantile:
+            raise OrdinalError(
+                f"This run learned only the {self.quantile}-quantile. With criterion: "
+                "all_thresholds, one run answers every quantile."
+            )
+        settings = blueprint.settings.model_copy(update={"quantile": float(quantile)})
+        return from_weights(replace(blueprint, settings=settings), self.get_state(), self.source)
+
+
+def policy_class(settings: Any) -> type[Policy]:
+    return QuantilePolicy if settings.episodic else OrdinalPolicy
+
+
+def from_weights(blueprint: Any, weights: Mapping[str, np.ndarray], source: str) -> Any:
+    policy = policy_class(blueprint.settings)(
+        observation_space=blueprint.observation_space,
+        action_space=blueprint.action_space,
+        model_config={"blueprint": blueprint},
+    )
+    policy.set_state(weights)
+    policy.source = source
+    return policy

@@ -1,0 +1,48 @@
+"""The result of a training iteration. docs/results.md defines each key."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tree
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from rllib_ordinal.analysis.summary import as_results, summarise
+from rllib_ordinal.criteria.base import Criterion, Episodes, Step
+from rllib_ordinal.training.progress import Progress
+from rllib_ordinal.training.trainer import Trainer
+
+
+def of_learner(trainer: Trainer) -> dict[str, Any]:
+    return trainer.metrics() | {"updates": trainer.updates, "value_margin": trainer.value_margin()}
+
+
+def of_iteration(
+    progress: Progress, learned: dict[str, Any], faults: dict[str, int]
+) -> dict[str, Any]:
+    learned = dict(learned)
+    updates, margin = learned.pop("updates"), learned.pop("value_margin")
+    return {
+        "num_env_steps_sampled_lifetime": progress.steps,
+        "num_episodes_lifetime": progress.episodes,
+        "num_grad_updates_lifetime": updates,
+        "env_runners": progress.report() | {"value_margin": margin},
+        "learners": {DEFAULT_MODULE_ID: learned | {"num_grad_updates_lifetime": updates}},
+        "fault_tolerance": faults,
+    }
+
+
+def no_evaluation(criterion: Criterion) -> dict[str, Any]:
+    """NaN under every key: Tune takes its CSV's columns from the first result."""
+    one = np.ones(1, np.int64)
+    some = as_results(summarise(criterion, Episodes(Step(one - 1, one, one > 0, one < 0), one)))
+    return tree.map_structure(lambda _: math.nan, some)
+
+
+def blank(trainer: Trainer) -> dict[str, Any]:
+    """A result with every key that this trainer's will have."""
+    faults = dict.fromkeys(
+        ("num_healthy_workers", "num_remote_worker_restarts", "num_env_failures"), 0
+    )
+    result = of_iteration(Progress(trainer.agent.blueprint, 0), of_learner(trainer), faults)
+    return result | {"evaluation": no_evaluation(trainer.agent.criterion)}

@@ -1,0 +1,133 @@
+"""The env runner: it returns columns, and keeps per-step work out of the framework."""
+
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.wrappers.vector import DictInfoToList
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import COMPONENT_RL_MODULE
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rllib_ordinal.algorithms import internals
+from rllib_ordinal.algorithms.episodes import EpisodeReader
+from rllib_ordinal.envs.pool import NativePool
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.training import streams
+from rllib_ordinal.training.evaluation import play, whole_episodes
+from rllib_ordinal.training.explorer import Explorer
+from rllib_ordinal.training.sampler import LANES_PER_WORKER, Orders, Sampler
+from rllib_ordinal.training.trainer import torch_threads
+
+
+class Outcome(NamedTuple):
+    """What a runner brings back. After a `failure`, `data` is what it had until then, or None."""
+
+    data: Any
+    failure: str | None = None
+    metrics: Any = None
+    connectors: Any = None
+
+
+class ColumnRunner(SingleAgentEnvRunner):
+    """`sample_rows` and `evaluate` use RLlib's `sample` only for connectors and callbacks."""
+
+    def make_env(self) -> None:
+        self.stop()
+        config = self.config
+        self._episodes = config.uses_episodes
+        blueprint = config.blueprint or config.survey()
+        self._blueprint = replace(blueprint, env=config.env, env_config=config.env_config)
+        mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
+        make = partial(next, config.env_maker(self.worker_index or 0))
+        if self._episodes and mode == "auto":
+            mode = "sync"
+        self.pool = pool = self._blueprint.pool(config.num_envs_per_env_runner, make, mode)
+        if isinstance(pool, NativePool):
+            vector = pool.vector
+        elif self._episodes and pool.lockstep:
+            raise OrdinalError("Connectors and episode callbacks need single environments here.")
+        else:
+            vector = gym.vector.SyncVectorEnv([partial(lambda env: env, env) for env in pool.envs])
+        self.env, self.num_envs = DictInfoToList(vector), pool.size
+        self._sampler: Sampler | None = None
+        self._reader: EpisodeReader | None = None
+        internals.restart_episodes(self, None)
+        make_callback(
+            "on_environment_created",
+            internals.episode_callbacks(self),
+            config.callbacks_on_environment_created,
+            kwargs={
+                "env_runner": self,
+                "metrics_logger": self.metrics,
+                "env": vector,
+                "env_context": EnvContext(config.env_config, self.worker_index or 0),
+            },
+        )
+
+    def stop(self) -> None:
+        if self.env is not None:
+            self.env = None
+            with suppress(Exception):  # an environment that has just failed may fail to close
+                self.pool.close()
+
+    def sample(self, **kwargs: Any) -> Any:
+        self._sampler = None  # its episodes cannot go on once RLlib has stepped the environments
+        return super().sample(**kwargs)
+
+    def sample_rows(self, orders: Orders, state: dict[str, Any] | None = None) -> Outcome:
+        """One round of exploration, after taking on `state`."""
+        return self._attempt(partial(self._explore, orders), state)
+
+    def evaluate(self, count: int, seed: int, turn: int, state: dict[str, Any] | None) -> Outcome:
+        """`count` fresh greedy episodes, after taking on `state`."""
+        return self._attempt(partial(self._play, count, seed, turn), state)
+
+    def _attempt(self, work: Any, state: dict[str, Any] | None) -> Outcome:
+        try:
+            if self.env is None:
+                self.make_env()
+            if state:
+                self.set_state(state)
+            with torch_threads(self._blueprint.settings):
+                data = work()
+        except OrdinalError:
+            raise
+        except Exception:
+            if not self.config.restart_failed_sub_environments:
+                raise
+            data = self._sampler.collect() if self.env is not None and self._sampler else None
+            self.stop()
+            return Outcome(data, traceback.format_exc())
+        if not self._episodes:
+            return Outcome(data)
+        connectors = self.get_state(not_components=COMPONENT_RL_MODULE)
+        return Outcome(data, None, self.get_metrics(), connectors)
+
+    def _explore(self, orders: Orders) -> Any:
+        agent, worker = self.module.agent, self.worker_index or 0
+        if not self._episodes:
+            if self._sampler is None:
+                self._sampler = Sampler(agent, self.pool, worker)
+            internals.restart_episodes(self, None)
+            return self._sampler.sample(orders)
+        rng = streams.stream(orders.seed, streams.EXPLORATION, worker, orders.turn)
+        if self._reader is None or orders.restart:
+            self._reader = EpisodeReader(agent, self.pool.tiers, worker * LANES_PER_WORKER)
+            internals.restart_episodes(self, streams.seeds(rng, 1)[0])
+        self.module.explorer = Explorer(agent, self.num_envs, rng)
+        self.module.explorer.epsilon = orders.epsilon
+        return self._reader.read(self.sample(num_timesteps=orders.steps, explore=True))
+
+    def _play(self, count: int, seed: int, turn: int) -> Any:
+        rng = streams.stream(seed, streams.EVALUATION, self.worker_index or 0, turn)
+        seeds, agent = streams.seeds(rng, self.num_envs), self.module.agent
+        if not self._episodes:
+            return play(agent, self.pool, count, seeds, self._blueprint.longest_episode)
+        internals.restart_episodes(self, seeds[0])
+        episodes = self.sample(num_episodes=count, explore=False)
+        return whole_episodes(EpisodeReader(agent, self.pool.tiers, 0).read(episodes))

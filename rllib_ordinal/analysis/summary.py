@@ -1,0 +1,59 @@
+"""What an evaluation's episodes say about a policy."""
+
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.analysis.bounds import lower_bound
+from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.tiers import quantile_tier
+from rllib_ordinal.training.progress import episode_statistics, frequencies
+
+CONFIDENCE = 0.95
+
+
+def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
+    """Counts, statistics and the guarantee, ready for JSON.
+
+    The guarantee is about a tier that was fixed before the episodes were played: the one that a
+    quantile policy plays for, or else the best. `assured_tier` is picked from the episodes, by
+    testing the tiers from the worst up, which keeps its confidence too.
+    """
+    names, steps, count = criterion.tier_names, episodes.steps, len(episodes.lengths)
+    outcomes = np.bincount(episodes.outcomes, minlength=len(names))
+    reached = outcomes[::-1].cumsum()[::-1]
+    bounds = [1.0, *(lower_bound(tail, count, CONFIDENCE) for tail in reached[1:].tolist())]
+    promise = criterion.promise()
+    tier = promise["tier"] if promise else len(names) - 1
+    summary = episode_statistics(episodes.returns, episodes.lengths) | {
+        "episodes": count,
+        "capped": count - int((steps.terminated | steps.truncated).sum()),
+        "returns": episodes.returns.tolist(),
+        "tier_names": names,
+        "outcome_counts": outcomes.tolist(),
+        "step_counts": np.bincount(steps.tier[steps.tier >= 0], minlength=len(names)).tolist(),
+        "score": criterion.score(episodes),
+        "guarantee": {"tier": tier, "chance": bounds[tier], "confidence": CONFIDENCE},
+    }
+    if promise:
+        quantile, side = promise["quantile"], promise["side"]
+        summary |= {
+            "quantile": quantile,
+            "quantile_side": side,
+            "quantile_tier": quantile_tier(reached / count, quantile, side),
+            "assured_tier": quantile_tier(bounds, quantile, side),
+        }
+    return summary
+
+
+def as_results(summary: dict[str, Any]) -> dict[str, Any]:
+    """A summary in the shape of RLlib's `evaluation` results."""
+    names = summary["tier_names"]
+    runners = {key: value for key, value in summary.items() if key.startswith("episode_")} | {
+        "num_episodes": summary["episodes"],
+        "num_episodes_capped": summary["capped"],
+        "tier_frequency": frequencies(names, np.array(summary["step_counts"])),
+        "outcome_frequency": frequencies(names, np.array(summary["outcome_counts"])),
+    }
+    kept = ("score", "guarantee", "quantile_tier", "assured_tier")
+    return {"env_runners": runners} | {key: summary[key] for key in kept if key in summary}
