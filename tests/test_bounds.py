@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from rllib_ordinal.analysis.bounds import beats, interval, lower_bound
+from rllib_ordinal.analysis.bounds import beats, interval, lower_bound, tail_bounds
 from rllib_ordinal.errors import OrdinalError
 
 
@@ -34,6 +34,7 @@ def test_closed_forms():
     assert lower_bound(100, 100) == pytest.approx(0.05 ** (1 / 100))
     assert interval(0, 10) == pytest.approx((0, 1 - 0.025**0.1))
     assert interval(0, 0) == (0, 1)
+    assert tail_bounds([0, 10, 0]) == pytest.approx([1, 0.05**0.1, 0])
 
 
 def test_beats_agrees_with_comparing_every_pair():

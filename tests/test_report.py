@@ -78,13 +78,13 @@ class BestPolicy(Policy):
 
     def __init__(self, solver, quantile):
         self.solver, self.quantile, self.start_chances = solver, quantile, solver.best_chances
-        self.target = solver.best_quantile(quantile)
+        self.target_tier = solver.best_quantile(quantile)
 
     def at_quantile(self, quantile):
         return BestPolicy(self.solver, quantile)
 
     def evaluate(self, episodes, seed):
-        outcome = self.solver.judge(self.solver.tier_policy(self.target))
+        outcome = self.solver.judge(self.solver.tier_policy(self.target_tier))
         super().__init__(outcome.chances, self.solver.tier_names)
         return super().evaluate(episodes, seed)
 

@@ -22,6 +22,12 @@ def interval(successes: int, trials: int, confidence: float = 0.95) -> tuple[flo
     return lower_bound(successes, trials, each), 1 - lower_bound(trials - successes, trials, each)
 
 
+def tail_bounds(counts: ArrayLike, confidence: float = 0.95) -> list[float]:
+    """Lower bounds for each tier or better, from counts by tier. The worst or better is certain."""
+    total, *tails = np.asarray(counts)[::-1].cumsum()[::-1].tolist()
+    return [1.0, *(lower_bound(tail, total, confidence) for tail in tails)]
+
+
 def beats(a: ArrayLike, b: ArrayLike) -> float:
     """The chance that a draw from `a` is in a higher tier than one from `b`; ties count half.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ordinal.analysis.bounds import lower_bound
+from rllib_ordinal.analysis.bounds import tail_bounds
 from rllib_ordinal.tiers import quantile_tier
 
 QUANTILES = np.arange(1, 100) / 100
@@ -28,13 +28,8 @@ class Outcomes:
     capped: int
     quantile: float | None = None
     side: str = "upper"
+    target: int = 0  # the lowest tier that a seed plays for, fixed before the episodes
     staircase: Staircase | None = None
-
-    def guarantee(self) -> tuple[int, float]:
-        """The best tier whose 95% lower bound meets the quantile, and that bound."""
-        bounds = _lower_bounds(self.counts)
-        tier = quantile_tier(bounds, self.quantile or 0.0, self.side)
-        return tier, bounds[tier]
 
 
 def play(policies: Sequence[Any], episodes: int, seed: int) -> Outcomes:
@@ -52,9 +47,10 @@ def play(policies: Sequence[Any], episodes: int, seed: int) -> Outcomes:
         return outcomes
     side = outcomes.side = first["quantile_side"]
     outcomes.quantile = first["quantile"]
+    outcomes.target = min(policy.target_tier for policy in policies)
     counts = np.sum(
         [
-            list(_counts_by_quantile(policy, result, side, own_seed))
+            list(_counts_by_quantile(policy, result, own_seed))
             for policy, result, own_seed in zip(policies, results, seeds, strict=True)
         ],
         axis=0,
@@ -66,34 +62,16 @@ def play(policies: Sequence[Any], episodes: int, seed: int) -> Outcomes:
     learned = None
     if policies[0].answers_every_quantile:
         learned = tiers([np.mean([p.start_chances for p in policies], axis=0)] * len(QUANTILES))
-    reached = _at_least(counts) / counts.sum(axis=1, keepdims=True)
-    outcomes.staircase = Staircase(learned, tiers(reached), tiers(map(_lower_bounds, counts)))
+    reached = counts[:, ::-1].cumsum(axis=1)[:, ::-1] / counts.sum(axis=1, keepdims=True)
+    outcomes.staircase = Staircase(learned, tiers(reached), tiers(map(tail_bounds, counts)))
     return outcomes
 
 
-def _counts_by_quantile(
-    policy: Any, result: dict[str, Any], side: str, seed: int
-) -> Iterator[list[int]]:
+def _counts_by_quantile(policy: Any, result: dict[str, Any], seed: int) -> Iterator[list[int]]:
     """Quantiles that aim at the same tier have the same policy, which is played only once."""
-
-    def aim(quantile: float) -> int:
-        if not policy.answers_every_quantile:
-            return 0
-        return quantile_tier(policy.start_chances, quantile, side)
-
-    played = {aim(policy.quantile): result}
+    played = {policy.target_tier: result}
     for quantile in QUANTILES.tolist():
-        if aim(quantile) not in played:
-            other = policy.at_quantile(quantile)
-            played[aim(quantile)] = other.evaluate(result["episodes"], seed=seed)
-        yield played[aim(quantile)]["outcome_counts"]
-
-
-def _at_least(counts: np.ndarray) -> np.ndarray:
-    return counts[..., ::-1].cumsum(axis=-1)[..., ::-1]
-
-
-def _lower_bounds(counts: np.ndarray) -> np.ndarray:
-    """For the chance of each tier or better. The worst or better is certain."""
-    total, *tails = _at_least(counts).tolist()
-    return np.array([1.0, *(lower_bound(tail, total) for tail in tails)])
+        other = policy.at_quantile(quantile) if policy.answers_every_quantile else policy
+        if other.target_tier not in played:
+            played[other.target_tier] = other.evaluate(result["episodes"], seed=seed)
+        yield played[other.target_tier]["outcome_counts"]

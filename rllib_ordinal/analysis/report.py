@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.analysis import figures
-from rllib_ordinal.analysis.bounds import beats, interval
+from rllib_ordinal.analysis.bounds import beats, interval, tail_bounds
 from rllib_ordinal.analysis.outcomes import Outcomes
 from rllib_ordinal.analysis.page import Page
 from rllib_ordinal.analysis.runs import Variant
@@ -119,9 +119,9 @@ def _quantiles(page: Page, played: Mapping[str, Outcomes], colour: Mapping[str, 
     )
     rows = []
     for name, run in played.items():
-        tier, chance = run.guarantee()
+        chance = tail_bounds(run.counts)[run.target]
         floor = math.floor(chance * 1000) / 1000  # a promise is never rounded up
-        promise = f"{run.tier_names[tier]} or better in at least {floor:.1%} of episodes"
+        promise = f"{run.tier_names[run.target]} or better in at least {floor:.1%} of episodes"
         rows.append([name, f"{run.quantile:g} ({run.side})", promise])
     page.table(["Run", "τ of training", "Guarantee at 95% confidence"], rows)
 
