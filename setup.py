@@ -48,7 +48,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["rllib_ordinal*"]) + examples,
     package_dir={EXAMPLES: "tuned_examples"},
-    package_data={"": ["*.yaml", "py.typed"]},
+    package_data={"": ["*.yaml", "*.yml", "*.csv", "py.typed"]},
     install_requires=[
         "ray[rllib]==2.61.*",
         "torch>=2.6",

@@ -96,6 +96,7 @@ def test_anchors_and_merges_give_independent_experiments(read):
         (experiment(["config: {lr: [}"]), r":4: expected"),
         ("run: DQN\nenv: CartPole-v1\n", r":1: run: expected experiment names"),
         ("../up: {run: DQN, env: CartPole-v1}", r"cannot name a folder"),
+        ("x:\n  run:\xa0DQN\n  env: CartPole-v1\n", r"no-break spaces"),
         ("x: {env: CartPole-v1}", r"no algorithm"),
         ("", r"expected experiment names"),
         (CLEAN.encode("latin-1", "replace"), r"UTF-8"),

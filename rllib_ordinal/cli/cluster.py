@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import secrets
 import site
@@ -19,6 +20,8 @@ from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
 from rllib_ordinal.errors import OrdinalError
 
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+HOOK = "worker_process_setup_hook"
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node's address is loopback
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -61,42 +64,45 @@ def session(args: argparse.Namespace, imports: Sequence[Path]) -> Iterator[None]
         return
     try:
         if target := address(args):
-            _join(target, args, imports)
+            _join(target, args, _runtime_env(imports))
         else:
-            _start(args, imports)
+            _start(args, _runtime_env(imports))
         yield
     finally:
         ray.shutdown()
 
 
-def _join(target: str, args: argparse.Namespace, imports: Sequence[Path]) -> None:
-    if args.ray_ui or {args.ray_num_cpus, args.ray_num_gpus, args.ray_object_store_memory} != {
-        None
-    }:
-        raise OrdinalError(f"The --ray-* flags that shape a new Ray cannot apply to {target}.")
-    if "://" in target:
-        raise OrdinalError(f"{target} is no head's HOST:PORT. Use `ray job submit` to reach it.")
+def _runtime_env(imports: Sequence[Path]) -> dict[str, Any]:
+    job = os.environ.get(JOB_VARIABLE, "")
     # A job's workers start in their copy of its working directory. Others start in the raylet's.
-    home = None if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else os.getcwd()
+    home = None if '"working_dir"' in job else os.getcwd()
     folders = [os.path.relpath(folder) for folder in imports]
 
     def settle() -> None:
         if home and os.path.isdir(home):
             os.chdir(home)
         sys.path.extend(map(os.path.abspath, folders))
+        # The command hides its workers' stderr, and our own warnings are worth seeing.
+        logging.getLogger("rllib_ordinal").addHandler(logging.StreamHandler(sys.stdout))
 
-    hook = {"worker_process_setup_hook": settle} if home or folders else None
+    return {} if HOOK in job else {HOOK: settle}  # Ray refuses a field that the job has set
+
+
+def _join(target: str, args: argparse.Namespace, runtime_env: dict[str, Any]) -> None:
+    if args.ray_ui or {args.ray_num_cpus, args.ray_num_gpus, args.ray_object_store_memory} != {
+        None
+    }:
+        raise OrdinalError(f"The --ray-* flags that shape a new Ray cannot apply to {target}.")
+    if "://" in target:
+        raise OrdinalError(f"{target} is no head's HOST:PORT. Use `ray job submit` to reach it.")
     try:
-        ray.init(target, runtime_env=hook)
+        ray.init(target, runtime_env=runtime_env)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise OrdinalError(f"cannot join the Ray cluster at {target}: {error}") from None
 
 
-def _start(args: argparse.Namespace, imports: Sequence[Path]) -> None:
+def _start(args: argparse.Namespace, runtime_env: dict[str, Any]) -> None:
     os.environ.update(PRIVATE)
-    if imports:
-        paths = [os.environ.get("PYTHONPATH"), *map(str, imports)]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray writes one under ~/.ray
     with (
@@ -112,6 +118,7 @@ def _start(args: argparse.Namespace, imports: Sequence[Path]) -> None:
             num_gpus=args.ray_num_gpus,
             object_store_memory=args.ray_object_store_memory,
             include_dashboard=args.ray_ui,
+            runtime_env=runtime_env,
         )
     if args.ray_ui:
         token = os.environ.get("RAY_AUTH_TOKEN") or f"in {os.environ['RAY_AUTH_TOKEN_PATH']}"

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -52,12 +53,15 @@ def run(args: argparse.Namespace) -> int:
         raise OrdinalError("Give --video or --render, not both.")
     if args.video:
         require("imageio", "imageio_ffmpeg", extra="video")
+        for driver in ("VIDEO", "AUDIO"):  # pygame draws frames with neither a screen nor a speaker
+            os.environ.setdefault(f"SDL_{driver}DRIVER", "dummy")
     if args.out:  # before the episodes, which a bad path would waste
         args.out.expanduser().parent.mkdir(parents=True, exist_ok=True)
     # What an environment prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout), quiet(args.verbose):
         policy = _load(args.path, args.quantile)
-        with contextlib.closing(_make_env(policy, args)) as env:
+        env = _make_env(policy, args)
+        with contextlib.closing(env) if env else contextlib.nullcontext():
             result = policy.evaluate(args.episodes, seed=args.seed, env=env, max_steps=args.steps)
     result = {"source": policy.source, **result}
     if args.out:
@@ -79,6 +83,7 @@ def _load(path: str, quantile: float | None) -> Any:
 
 
 def _make_env(policy: Any, args: argparse.Namespace) -> Any:
+    """None where the policy's own will do: it then plays several at once."""
     from rllib_ordinal.cli.video import Film
     from rllib_ordinal.cli.yaml_file import read_flag
     from rllib_ordinal.envs.factory import make_env
@@ -86,14 +91,12 @@ def _make_env(policy: Any, args: argparse.Namespace) -> Any:
     config = read_flag(args.config or "{}", "--config")
     if not isinstance(config, dict) or config.keys() - {"env_config"} or (config and not args.env):
         raise OrdinalError("--config takes only {env_config: ...}, for the environment of --env.")
-    options = (
-        {"render_mode": "rgb_array" if args.video else "human"} if args.video or args.render else {}
-    )
-    env = (
-        make_env(args.env, config.get("env_config"), **options)
-        if args.env
-        else policy.make_env(**options)
-    )
+    mode = "rgb_array" if args.video else "human" if args.render else None
+    options = {"render_mode": mode} if mode else {}
+    if args.env:
+        env = make_env(args.env, config.get("env_config"), **options)
+    else:
+        env = policy.make_env(**options) if mode else None
     return Film(env, args.video.expanduser(), FILMED_EPISODES) if args.video else env
 
 

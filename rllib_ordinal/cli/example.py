@@ -1,7 +1,6 @@
 """`rllib example`."""
 
 import argparse
-import importlib
 from pathlib import Path
 
 from rllib_ordinal.cli import train
@@ -20,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def examples() -> dict[str, Path]:
     """Each example's file by its id, which is the file's name."""
-    package = importlib.import_module("rllib_ordinal.tuned_examples")
-    folder = Path(next(iter(package.__path__)))
+    folder = Path(__file__).parents[1] / "tuned_examples"  # where a wheel has them
+    if not folder.is_dir():
+        folder = Path(__file__).parents[2] / "tuned_examples"  # where a checkout has them
     paths = sorted(folder.rglob("*.yaml"), key=lambda path: (path.parent, path.name))
     return {path.stem: path for path in paths}
 

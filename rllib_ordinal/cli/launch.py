@@ -12,6 +12,7 @@ import ray
 from ray import tune
 from ray.tune.error import TuneError
 
+from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.cli import cluster, records, spaces
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.plan import Plan
@@ -22,6 +23,7 @@ from rllib_ordinal.cli.trials import Keeper, Trials, describe
 from rllib_ordinal.cli.yaml_file import dump
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
+from rllib_ordinal.training import stored
 
 TUNE_SWITCHES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that an environment finds its files by relative paths
@@ -44,6 +46,8 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
     print(f"{plan.algorithm.__name__}{count}: run {trials.run} in {plan.folder}")
     if not (settings.stop or settings.time_budget_s):
         print("There is no stop condition. Ctrl-C saves and ends the run.")
+    if cluster.JOB_VARIABLE in os.environ and "/runtime_resources/" in plan.folder.path:
+        print("Warning: Ray deletes this copy of the job's folder. Give a URI or a shared mount.")
     if short := cluster.shortfall(plan.requests[0], ray.cluster_resources(), "the cluster"):
         print(f"Waiting for more nodes: {short}.")
     sys.stdout.flush()
@@ -111,8 +115,8 @@ def _summarise(plan: Plan, trials: list[Record], prefix: str) -> None:
         plan.folder.write(name, text.encode())
         print(f"\n# The best settings, also in {plan.folder}/{name}\n{text}", end="")
     if checkpoints := best.complete_checkpoints():
-        policy = checkpoints[-1] / "best_policy"
-        evaluated = any(folder.name == policy.name for folder in checkpoints[-1].children())
+        policy = checkpoints[-1] / BEST_POLICY
+        evaluated = policy.size(stored.INDEX)
         print(
             f"\nBest evaluated policy: {policy}"
             if evaluated

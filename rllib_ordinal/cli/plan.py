@@ -9,6 +9,7 @@ from ray.rllib.algorithms import Algorithm
 from ray.rllib.algorithms.registry import ALGORITHMS as STOCK
 from ray.rllib.env.env_context import EnvContext
 
+from rllib_ordinal.algorithms.checkpoints import INDEX
 from rllib_ordinal.algorithms.variants import ALGORITHMS
 from rllib_ordinal.cli import cluster, result_keys, searchers, spaces, stock
 from rllib_ordinal.cli.experiment import Experiment, Settings
@@ -49,10 +50,12 @@ class Plan:
             self.tree.refuse((), f"{self.trials:,} trials are over the limit of {MAX_TRIALS:,}.")
         searchers.check_search(experiment, self.domains)
         self.scheduler = searchers.make_scheduler(experiment, self.metric, self.mutations)
+        if self.settings.mode == "min" and not self.settings.metric:
+            self.tree.refuse(("mode",), "needs a metric to minimise.")
         if self.settings.reuse_actors and not self.ours:
             self.tree.refuse(("reuse_actors",), "RLlib's own algorithms cannot be reset for reuse.")
         restore = self.settings.restore
-        if restore and not Folder(restore).size("rllib_checkpoint.json"):
+        if restore and not Folder(restore).size(INDEX):
             self.tree.refuse(("restore",), f"{restore} is not a complete checkpoint folder.")
 
     @property

@@ -15,6 +15,7 @@ from rllib_ordinal.cli.cluster import shortfall
 from rllib_ordinal.cli.tree import flatten
 
 STEPS = "num_env_steps_sampled_lifetime"
+FRAME = re.compile(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', re.M)
 PERIOD_S = 2
 WAITING_PERIOD_S = 30
 PACKAGES = (
@@ -88,21 +89,27 @@ def status(result: dict[str, Any], speed: float) -> str:
             parts.append(f"{label} {value:<6{form}}")
     shares = result.get("env_runners", {}).get("tier_frequency", {})
     parts += [f"{name} {share:.1%}" for name, share in shares.items() if math.isfinite(share)]
-    if restarts := flat.get("fault_tolerance/num_remote_worker_restarts"):
-        parts.append(f"runner restarts {restarts}")
+    for label, key in {
+        "runner restarts": "remote_worker_restarts",
+        "env failures": "env_failures",
+    }.items():
+        if count := flat.get(f"fault_tolerance/num_{key}"):
+            parts.append(f"({label}: {count})")
     return "  ".join(parts).rstrip()
 
 
 def cause(traceback: str) -> str:
     """The last error of a traceback, and the last line of the user's own code on the way to it."""
     text = re.sub(r"\x1b\[\d+m", "", traceback)
-    frames = list(re.finditer(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', text, re.M))
-    message = text[frames[-1].end() :] if frames else text.partition("\n")[2] or text
-    message = re.sub(r"^rllib_ordinal\.errors\.\w+: ", "", message.strip())
+    frames = list(re.finditer(FRAME, text))
+    chain = re.split(r"^(?:The above exception was|During handling of) .*$", text, flags=re.M)
+    messages = [re.split(FRAME, link)[-1].strip() for link in chain]
+    message = next((m for m in reversed(messages) if " " in m), messages[-1])  # skips bare names
+    message = re.sub(r"^rllib_ordinal\.errors\.\w+: ", "", message)
     own = [f for f in frames if not f[1].startswith((*PACKAGES, "python/ray", "<"))]
     return f"{message}\n  at {own[-1][1]}:{own[-1][2]}" if own else message
 
 
 def _cause_of(trial: Trial) -> str:
     failures = Path(trial.error_file).read_text(encoding="utf-8")
-    return cause(failures.rpartition("Failure # ")[2])
+    return cause(failures.rpartition("Failure # ")[2].partition("\n")[2])

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from rllib_ordinal.algorithms.checkpoints import complete_checkpoints
 from rllib_ordinal.cli.tree import Keys
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
@@ -53,8 +54,6 @@ class Record:
     def complete_checkpoints(self) -> list[Folder]:
         """Oldest first. Ours list their own files; a stock one counts once Tune has reported it."""
         if self.ours:
-            from rllib_ordinal.algorithms.checkpoints import complete_checkpoints
-
             return complete_checkpoints(self.folder)
         return [folder for folder in self.folder.children() if folder.name in self.checkpoints]
 

@@ -12,13 +12,12 @@ import gymnasium as gym
 import numpy as np
 import pyarrow.fs
 from ray import cloudpickle, tune
-from ray.rllib.algorithms import Algorithm
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.from_config import NotProvided
-from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from rllib_ordinal.algorithms.internals import registered_env
 from rllib_ordinal.cli import records
 from rllib_ordinal.cli.kinds import typed
 from rllib_ordinal.cli.records import Record
@@ -48,11 +47,15 @@ CORRECTED = {
     "num_cpus_per_learner": float | Literal["auto"],
     "rollout_fragment_length": int | Literal["auto"],
     "evaluation_duration": int | Literal["auto"],
+    "evaluation_duration_unit": Literal["episodes", "timesteps"],
+    "batch_mode": Literal["truncate_episodes", "complete_episodes"],
     "evaluation_config": dict | None,
     "callbacks": str | type,
     "input": str | list | dict,
 }
-BUFFER_KINDS = dict.fromkeys(["capacity", "batch_size_B", "batch_length_T"], int) | {
+BUFFER_KINDS: dict[str, Any] = dict.fromkeys(
+    ["capacity", "batch_size_B", "batch_length_T"], int
+) | {
     "type": str | type,
     "alpha": float,
     "beta": float,
@@ -61,7 +64,7 @@ BUFFER_KINDS = dict.fromkeys(["capacity", "batch_size_B", "batch_length_T"], int
 
 
 def checked(
-    algorithm: type[Algorithm], config: dict[str, Any], path: Keys = ()
+    algorithm: Any, config: dict[str, Any], path: Keys = ()
 ) -> tuple[dict[str, Any], list[Problem]]:
     """The config as `update_from_dict` needs it, and its faults."""
     problems = [
@@ -71,7 +74,9 @@ def checked(
     rest = {key: value for key, value in config.items() if key not in IGNORED}
     sound, more = typed(rest, _kinds(algorithm), path)
     problems += more
-    model = {field.name: field.type for field in dataclasses.fields(DefaultModelConfig)}
+    model: dict[str, Any] = {
+        field.name: field.type for field in dataclasses.fields(DefaultModelConfig)
+    }
     for key, kinds in {"model_config": model, "replay_buffer_config": BUFFER_KINDS}.items():
         if isinstance(sound.get(key), dict):
             sound[key], more = typed(sound[key], kinds, (*path, key))
@@ -86,7 +91,7 @@ def checked(
 
 
 @functools.cache
-def _kinds(algorithm: type[Algorithm]) -> dict[str, Any]:
+def _kinds(algorithm: Any) -> dict[str, Any]:
     """Each setting's type, from the builder method that sets it and from its default."""
     config = algorithm.get_default_config()
     annotations = {
@@ -110,9 +115,8 @@ def _kinds(algorithm: type[Algorithm]) -> dict[str, Any]:
 
 def creator(env: Any) -> Callable[[Any], gym.Env]:
     """What makes the environment: the user's `tune.register_env`, or else our factory."""
-    if isinstance(env, str) and _global_registry.contains(ENV_CREATOR, env):
-        return _global_registry.get(ENV_CREATOR, env)
-    return functools.partial(make_env, env)
+    registered = registered_env(env)
+    return functools.partial(make_env, env) if registered is env else registered
 
 
 def share_env(config: dict[str, Any]) -> None:
@@ -156,9 +160,9 @@ class StockPolicy:
         return make_env(self._config.env, EnvContext(self._config.env_config, 0), **options)
 
     def evaluate(
-        self, episodes: int, seed: int | None, env: gym.Env, max_steps: int
+        self, episodes: int, seed: int | None, env: gym.Env | None, max_steps: int
     ) -> dict[str, Any]:
-        capped = gym.wrappers.TimeLimit(env, max_steps)
+        capped: gym.Env = gym.wrappers.TimeLimit(env or self.make_env(), max_steps)
         config = self._config.copy(copy_frozen=False).debugging(seed=seed)
         config.env = lambda _: capped
         config.env_runners(num_envs_per_env_runner=1, num_gpus_per_env_runner=0)
@@ -175,7 +179,7 @@ class StockPolicy:
             lengths.append(len(episode))
             cut += len(episode) >= max_steps and not episode.is_terminated
         return {"episodes": episodes, "capped": cut, "returns": returns} | {
-            f"episode_{name}_{statistic.__name__}": float(statistic(values))
+            f"episode_{name}_{end}": float(getattr(np, end)(values))
             for name, values in {"return": returns, "len": lengths}.items()
-            for statistic in (np.mean, min, max)
+            for end in ("mean", "min", "max")
         }

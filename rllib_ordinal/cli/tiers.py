@@ -87,7 +87,7 @@ def table(seen: Counter[Step]) -> str:
     lines = [f"Random play: {seen.total():,} steps, {episodes:,} episodes ended.", ""]
     lines.append(f"{'reward':>22}  {'episode':<10}  {'steps':>7}" + '  info["tier"]' * named)
     for (_, ending, tier), steps in groups.items():
-        reward = " to ".join(dict.fromkeys(f"{steps[end].reward:g}" for end in (0, -1)))
+        reward = " to ".join(dict.fromkeys(f"{steps[end].reward:.5g}" for end in (0, -1)))
         count = sum(seen[step] for step in steps)
         lines.append(f"{reward:>22}  {ending:<10}  {count:>7,}  {tier}".rstrip())
     return "\n".join(lines)
@@ -129,7 +129,7 @@ def propose(seen: Counter[Step]) -> list[Any]:
 def _by_range(going: list[float], ending: list[float]) -> list[Any]:
     """The lowest and highest third of the rewards, the rest, and a place for termination."""
     rewards = going or ending
-    low, high = (_tidy(float(f"{rewards[len(rewards) * n // 3]:.3g}")) for n in (1, 2))
+    low, high = (_rounded(rewards[len(rewards) * n // 3]) for n in (1, 2))
     tiers: list[Any] = [{"name": "step"}]
     if low < high:
         still = {"terminated": False} if going and ending else {}
@@ -143,7 +143,15 @@ def _by_range(going: list[float], ending: list[float]) -> list[Any]:
     middle, last = going[len(going) // 2], (ending or going)[len(ending or going) // 2]
     good = last > middle if last != middle else middle <= 0
     tiers.insert(len(tiers) if good else 0, {"name": "ended", "terminated": True})
+    if ending and low < high:  # random play may have seen only one of two ways to end
+        rare = _rounded(going[len(going) * (1 if good else 99) // 100])
+        other = {"terminated": True, "reward": {"max" if good else "min": rare}}
+        tiers.insert(0 if good else len(tiers), {"name": "lost" if good else "won"} | other)
     return tiers
+
+
+def _rounded(reward: float) -> float:
+    return _tidy(float(f"{reward:.3g}"))
 
 
 def _tidy(reward: float) -> float:

@@ -97,7 +97,8 @@ class Tree:
 
 def raise_problems(trees: Iterable[Tree]) -> None:
     """One error for every fault in the trees, so that all can be mended at once."""
-    lines = dict.fromkeys(f"{t.place(p.path)}: {p}" for t in trees for p in t.problems)
+    found = {(tree.place(p.path), str(p)) for tree in trees for p in tree.problems}
+    lines = [": ".join(pair) for pair in sorted(found, key=lambda pair: (len(pair[0]), pair))]
     if len(lines) > 1:
         raise OrdinalError("\n  ".join([f"{len(lines)} faults in the settings", *lines]))
     if lines:

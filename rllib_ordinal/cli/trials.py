@@ -15,13 +15,15 @@ from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Trial
 from ray.tune.search import SearchAlgorithm
 
+from rllib_ordinal.algorithms.checkpoints import BEST_POLICY, INDEX
 from rllib_ordinal.cli import searchers, spaces, stock
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.plan import Plan
 from rllib_ordinal.cli.records import Record, new_run
 from rllib_ordinal.cli.tree import flatten, lookup
 from rllib_ordinal.cli.yaml_file import plain
-from rllib_ordinal.storage import Folder
+from rllib_ordinal.storage import Bundle, Folder
+from rllib_ordinal.training import stored
 
 LOGS = {"result.json": 0, "progress.csv": 1}  # and their header lines
 MIN_CHECKPOINT_PERIOD_S = 10
@@ -137,14 +139,19 @@ def _resume(trial: Trial, record: Record) -> None:
     trial.storage.current_checkpoint_index = max(int(f.name.partition("_")[2]) for f in found)
     complete = record.complete_checkpoints()
     for folder in found:
-        if not complete or folder.name > complete[-1].name:
-            print(f"{folder} is incomplete, and is passed over.")
+        if folder.size(INDEX) is None:  # a kill cut its saving or its pruning short
+            folder.filesystem.delete_dir(folder.path)
+        elif not complete or folder.name > complete[-1].name:
+            print(f"{folder} is damaged or incomplete, and is passed over.")
     for folder in complete:
-        metrics = record.checkpoints.get(folder.name, record.result)
+        # A kill may have come between a save and its entry in the record.
+        metrics = record.checkpoints.get(folder.name) or record.result | json.loads(
+            folder.read(INDEX)
+        )
         trial.run_metadata.checkpoint_manager.register_checkpoint(_checkpoint(folder, metrics))
     if complete:
         print(f"Resuming from {complete[-1]}")
-        _trim_logs(record.folder, metrics.get("training_iteration", 0))
+        _trim_logs(record.folder, metrics["training_iteration"])
 
 
 def _trim_logs(folder: Folder, iteration: float) -> None:
@@ -180,16 +187,16 @@ class Keeper(tune.Callback):
         plan, record = self._plan, self._trials.records[trial.trial_id]
         value = _numbers(result).get(plan.metric)
         if value is not None:
-            rank = value if plan.settings.mode == "max" else -value
-            # With no metric given, a trial is as good as the best policy that it has kept.
-            keeps_best = plan.ours and not plan.settings.metric and record.rank is not None
-            record.rank = max(rank, record.rank or 0) if keeps_best else rank
+            record.rank = value if plan.settings.mode == "max" else -value
 
     def on_checkpoint(self, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
         now = time.monotonic()
         saving = now - self._last_result_at.get(trial, now)
         self._due[trial] = now + max(MIN_CHECKPOINT_PERIOD_S, TRAINING_PER_SAVING * saving)
         record = self._update(trial)
+        best = Bundle(Folder(checkpoint) / BEST_POLICY, stored.INDEX)
+        if not self._plan.settings.metric and best.exists():  # as load_policy will rank it
+            record.rank = best.open().index["score"]
         kept = trial.run_metadata.checkpoint_manager.best_checkpoint_results
         names = {Path(c.path).name for c in [trial.checkpoint, *(k.checkpoint for k in kept)] if c}
         record.checkpoints = {k: v for k, v in record.checkpoints.items() if k in names}

@@ -72,6 +72,8 @@ def _read(source: bytes, name: str, lines: bool) -> tuple[Tree, Node | None]:
         values = None if root is None else yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         context = f" ({error.context})" if error.context else ""
+        if "\N{NO-BREAK SPACE}".encode() in source:  # pasted from a web page, and invisible
+            context += ". The text has no-break spaces, which YAML does not take for spaces."
         raise OrdinalError(f"{place(error.problem_mark)}: {error.problem}{context}") from None
     except (YAMLError, ValueError, TypeError, KeyError) as error:  # the last three: `!!int x`
         raise OrdinalError(f"{name} is not YAML in UTF-8: {error}") from None
