@@ -139,7 +139,7 @@ def _location(plan: Plan, trial: Record) -> str:
 def _best_settings(plan: Plan, best: Record) -> str:
     if plan.experiment.base:  # a Python file has more than YAML can say: these are for --config
         return dump({p[0]: spaces.applied(plan.config, best.choices)[p[0]] for p in best.choices})
-    config = dict(spaces.applied(plan.config, best.choices))
+    config = spaces.applied(plan.config, best.choices)
     values = {
         "run": plan.settings.run,
         "env": config.pop("env", None),

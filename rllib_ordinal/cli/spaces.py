@@ -70,7 +70,7 @@ def _domain(space: dict[str, Any]) -> Domain:
 def applied(config: dict[str, Any], choices: Choices) -> dict[str, Any]:
     for path, value in choices.items():
         config = replaced(config, path, value)
-    return config
+    return dict(config)
 
 
 def grid_size(domains: dict[Keys, Domain]) -> int:
