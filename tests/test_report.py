@@ -170,8 +170,14 @@ def test_each_quantile_is_played_by_its_own_policy(tmp_path, monkeypatch):
     write_trial(tmp_path / "cafe/QQLearning_0", tiers=solver.tier_names)
     monkeypatch.setitem(vars(rllib_ordinal), "load_policy", lambda *_, **__: policy)
     run(tmp_path, "--out", tmp_path / "out", "--episodes", 10**6)
-    assert "14 to 18 or better in at least 94.5% of episodes" in Parsed(tmp_path / "out").texts
+    assert "“14 to 18” or better in at least 94.5% of episodes" in Parsed(tmp_path / "out").texts
     assert (tmp_path / "out/4-quantiles.png").read_bytes().startswith(b"\x89PNG")
+
+    # A second report clears away the first one's pictures, and no others.
+    (tmp_path / "out/9-mine.png").write_bytes(b"\x89PN")
+    run(tmp_path, "--out", tmp_path / "out", "--episodes", 0)
+    assert not (tmp_path / "out/4-quantiles.png").exists()
+    assert (tmp_path / "out/9-mine.png").exists()
 
 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, monkeypatch):

@@ -88,7 +88,7 @@ def tier_frequencies(variants: Sequence[Variant], kind: str, label: str) -> byte
             steps, shares = steps * [0, 1], shares.repeat(2, axis=1)
         areas = axes.stackplot(steps, shares, colors=shades, linewidth=0)
         axes.set(title=_wrap(variant.name), ylim=(0, 1), ylabel=label, xmargin=0)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         _steps_axis(axes)
     return _png(figure, areas, names)
 
@@ -106,26 +106,25 @@ def outcome_bars(outcomes: Mapping[str, Outcomes], colour: Mapping[str, Any]) ->
         axes.errorbar(places, shares, errors, fmt="none", ecolor=INK, elinewidth=1)
     _tier_ticks(axes.xaxis, outcome.tier_names, slant=True)
     axes.set(xlabel="Outcome, worst to best", ylabel="Share of episodes")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _png(figure, bars, list(outcomes))
 
 
 @_style()
-def staircases(outcomes: Mapping[str, Outcomes], colour: Mapping[str, Any]) -> bytes:
-    figure, panels = _panels(len(outcomes), 3.4)
-    legend = {}
+def staircases(outcomes: Mapping[str, Outcomes]) -> bytes:
+    figure, panels = _panels(len(outcomes), 3.2)
+    legend: dict[str, Any] = {}
     for (name, outcome), axes in zip(outcomes.items(), panels, strict=True):
         assert outcome.staircase is not None
         learned, reached, guaranteed = outcome.staircase
-        own = colour[name]
-        (legend["Reached in fresh episodes"],) = axes.step(
-            QUANTILES, reached, where="mid", color=own, linewidth=2
+        (legend["Reached when played"],) = axes.step(
+            QUANTILES, reached, where="mid", color=PALETTE[0], linewidth=2
         )
-        legend["Guaranteed at 95% confidence"] = axes.fill_between(
-            QUANTILES, -0.5, guaranteed, step="mid", color=own, alpha=0.18, linewidth=0
+        legend["Sure at 95% confidence"] = axes.fill_between(
+            QUANTILES, -0.5, guaranteed, step="mid", color=PALETTE[0], alpha=0.18, linewidth=0
         )
         if learned is not None:
-            (legend["Expected from training"],) = axes.step(
+            (legend["Expected in training"],) = axes.step(
                 QUANTILES, learned, where="mid", color=INK, linewidth=1, linestyle="--"
             )
         legend["τ of training"] = axes.axvline(outcome.quantile, color=INK, linestyle=":")

@@ -54,9 +54,13 @@ class Page:
 
     def write(self, folder: Path) -> Path:
         """Write the pictures and the page, and return the page's path."""
+        path = folder / "report.html"
+        earlier = path.read_bytes() if path.exists() else b""
+        for file in folder.glob("[0-9]*-*.png"):  # an earlier report's, if its page embeds them
+            if b'base64,%s"' % base64.b64encode(file.read_bytes()) in earlier:
+                file.unlink()
         for name, png in self._pictures.items():
             (folder / name).write_bytes(png)
-        path = folder / "report.html"
         path.write_text("\n".join(self._parts), encoding="utf-8")
         return path
 

@@ -29,8 +29,8 @@ def build_report(
         page.picture(
             "learning",
             "Learning curves",
-            "The environment's own reward while training, with exploration. Thin lines are seeds; "
-            "the band is the 95% interval of their mean.",
+            "While training, with exploration. Thin lines are seeds; the band is their mean's 95% "
+            "interval.",
             figures.learning_curves(same_env, colour),
         )
         graded = [variant for variant in same_env if variant.tier_names]
@@ -40,7 +40,7 @@ def build_report(
             if played:
                 _final_outcomes(page, played, colour)
             if quantile_runs := {name: o for name, o in played.items() if o.staircase}:
-                _quantiles(page, quantile_runs, colour)
+                _quantiles(page, quantile_runs)
     return page
 
 
@@ -93,7 +93,7 @@ def _final_outcomes(page: Page, played: Mapping[str, Outcomes], colour: Mapping[
     rows.append(["Episodes", *(f"{run.counts.sum():,}" for run in runs)])
     if any(run.capped for run in runs):
         rows.append(["Stopped for not ending", *(f"{run.capped:,}" for run in runs)])
-    page.table(["Outcome", *played], rows)
+    page.table(["Outcome (95% interval)", *played], rows)
     if len(runs) > 1:
         page.text("Head to head", "h3")
         page.text(
@@ -109,21 +109,23 @@ def _final_outcomes(page: Page, played: Mapping[str, Outcomes], colour: Mapping[
         )
 
 
-def _quantiles(page: Page, played: Mapping[str, Outcomes], colour: Mapping[str, Any]) -> None:
+def _quantiles(page: Page, played: Mapping[str, Outcomes]) -> None:
     page.picture(
         "quantiles",
         "The best tier at every quantile",
         "Each τ is played by the policy that the run gives for it. "
         "A run that learned one quantile has one policy for all.",
-        figures.staircases(played, colour),
+        figures.staircases(played),
     )
     rows = []
     for name, run in played.items():
+        assert run.quantile is not None
         chance = tail_bounds(run.counts)[run.target]
         floor = math.floor(chance * 1000) / 1000  # a promise is never rounded up
-        promise = f"{run.tier_names[run.target]} or better in at least {floor:.1%} of episodes"
-        rows.append([name, f"{run.quantile:g} ({run.side})", promise])
-    page.table(["Run", "τ of training", "Guarantee at 95% confidence"], rows)
+        promise = f"“{run.tier_names[run.target]}” or better in at least {floor:.1%} of episodes"
+        asked = f"{100 * (1 - run.quantile):g}% ({run.side} τ = {run.quantile:g})"
+        rows.append([name, asked, promise])
+    page.table(["Run", "Asked for", "Guarantee at 95% confidence"], rows)
 
 
 def _share(count: int, total: int) -> str:
