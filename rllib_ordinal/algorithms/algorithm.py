@@ -13,6 +13,7 @@ from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.tune.result import TRIAL_INFO
 from ray.tune.trainable import Trainable
 from ray.tune.utils import merge_dicts
 
@@ -45,7 +46,13 @@ class BaseAlgorithm(SavingAlgorithm):
 
     def __init_subclass__(cls) -> None:
         if "config_class" in vars(cls):
-            cls.config_class.algorithm_class = cls
+            # Not the class itself: Ray follows an actor's class attributes, round any cycle.
+            cls.config_class.algorithm_class = staticmethod(lambda: cls)
+
+    def __init__(self, config: Any = None, **kwargs: Any) -> None:
+        trial = config.get(TRIAL_INFO) if isinstance(config, dict) else None
+        super().__init__(config, **kwargs)
+        self._trial_info = trial  # which RLlib drops as it turns the dict into a config
 
     @classmethod
     def get_default_config(cls) -> Any:

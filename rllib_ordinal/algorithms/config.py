@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -59,11 +59,11 @@ class BaseConfig(AlgorithmConfig):
     """Settings keep the names and meanings of RLlib's `DQNConfig`; docs/settings.md lists them."""
 
     algorithm: ClassVar[str]
-    algorithm_class: ClassVar[type]
+    algorithm_class: ClassVar[Callable[[], type]]
     """Set by the algorithm that names this as its `config_class`."""
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or self.algorithm_class)
+        super().__init__(algo_class or type(self).algorithm_class())
         defaults = self._settings_class().defaults()
         self.train_batch_size = defaults.pop("train_batch_size_per_learner")
         for key, value in defaults.items():

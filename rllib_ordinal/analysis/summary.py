@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.analysis.bounds import lower_bound
+from rllib_ordinal.analysis.bounds import tail_bounds
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.tiers import quantile_tier
 from rllib_ordinal.training.progress import episode_statistics, frequencies
@@ -22,7 +22,7 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
     names, steps, count = criterion.tier_names, episodes.steps, len(episodes.lengths)
     outcomes = np.bincount(episodes.outcomes, minlength=len(names))
     reached = outcomes[::-1].cumsum()[::-1]
-    bounds = [1.0, *(lower_bound(tail, count, CONFIDENCE) for tail in reached[1:].tolist())]
+    bounds = tail_bounds(outcomes, CONFIDENCE).tolist()
     promise = criterion.promise()
     tier = promise["tier"] if promise else len(names) - 1
     summary = episode_statistics(episodes.returns, episodes.lengths) | {

@@ -64,9 +64,10 @@ class Pool:
         observations, ended, resting = self._observations, self._ended, self.resting
         kinds, rewards, tiers = [IDLE] * self.size, [0.0] * self.size, [-1] * self.size
         if lockstep := self.lockstep:
-            if lockstep.same_step and any(ended):  # the resets have happened: give only those out
-                resting = [rests or not end for rests, end in zip(resting, ended, strict=True)]
-            else:
+            # The lanes of a vector env cannot rest, but for a tick that only gives out resets.
+            only_resets = lockstep.same_step and any(ended)
+            resting = [only_resets and not end for end in ended]
+            if not only_resets:
                 lockstep.step(actions)
         steps = 0
         for lane, action in enumerate(actions.tolist() if actions.ndim == 1 else actions):

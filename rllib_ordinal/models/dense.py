@@ -36,7 +36,7 @@ class Dense:
     def __init__(self, inputs: int, actions: int, width: int, shape: Any, dueling: bool) -> None:
         self._heads, self._width, self._dueling = actions + dueling, width, dueling
         self._separate, self._normalise = shape.separate_networks, shape.fcnet_use_layernorm
-        self._activate, self._activation_gradient = _ACTIVATIONS[shape.fcnet_activation]
+        self._activation = shape.fcnet_activation
         self._affine: Any = torch.baddbmm if self._separate else torch.addmm
         self._product: Any = torch.bmm if self._separate else torch.mm
         sizes = [inputs, *shape.fcnet_hiddens]
@@ -77,7 +77,7 @@ class Dense:
                 normed, mean, spread = torch.native_layer_norm(
                     summed, summed.shape[-1:], None, None, 1e-5
                 )
-            activated = self._activate(normed)
+            activated = _ACTIVATIONS[self._activation][0](normed)
             if tape is not None:
                 tape.append((x, summed, mean, spread, normed, activated))
             x = activated
@@ -104,7 +104,7 @@ class Dense:
         g = product(g.mT, layers[-1][0])
         for index in range(len(layers) - 2, -1, -1):
             x, summed, mean, spread, normed, activated = tape[index]
-            g = self._activation_gradient(g, normed, activated)
+            g = _ACTIVATIONS[self._activation][1](g, normed, activated)
             if self._normalise:
                 wanted = (True, False, False)
                 g = _layer_norm_backward(g, summed, g.shape[-1:], mean, spread, None, None, wanted)[

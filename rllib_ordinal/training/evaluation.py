@@ -28,7 +28,8 @@ def play(agent: Agent, pool: Pool, count: int, seeds: Sequence[int], max_steps: 
     shares = (count + np.arange(pool.size)[::-1]) // pool.size
     owed, ages = shares.copy(), np.zeros(pool.size, np.int64)
     recording = Recording(agent, pool, keeps_observations=False)
-    now = recording.add(pool.reset(seeds), ages.copy())
+    first = pool.reset(seeds)._replace(kind=np.where(owed > 0, FIRST, IDLE))
+    now = recording.add(first, ages.copy())
     pool.resting = (owed == 0).tolist()
     while True:
         actions = agent.greedy(now)
