@@ -42,7 +42,11 @@ class Policy(TorchRLModule):
         blueprint = replace(
             self.model_config["blueprint"], observation_space=self.observation_space
         )
-        keys = set(getattr(self.observation_space, "spaces", ()))
+        keys = (
+            set(self.observation_space)
+            if isinstance(self.observation_space, gym.spaces.Dict)
+            else set()
+        )
         agent = Agent(blueprint, self.model_config.get("seed", 0))
         if set(blueprint.view.keys) - keys or (
             blueprint.masked and not agent.observations.mask_leaf

@@ -22,7 +22,7 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
     names, steps, count = criterion.tier_names, episodes.steps, len(episodes.lengths)
     outcomes = np.bincount(episodes.outcomes, minlength=len(names))
     reached = outcomes[::-1].cumsum()[::-1]
-    bounds = tail_bounds(outcomes, CONFIDENCE).tolist()
+    bounds = tail_bounds(outcomes, CONFIDENCE)
     promise = criterion.promise()
     tier = promise["tier"] if promise else len(names) - 1
     summary = episode_statistics(episodes.returns, episodes.lengths) | {
