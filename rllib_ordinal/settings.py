@@ -142,7 +142,6 @@ class ReplaySettings(Group):
 
 class TableReplaySettings(ReplaySettings):
     type: Literal["EpisodeReplayBuffer"] = "EpisodeReplayBuffer"
-    capacity: Size = 1_000_000
 
 
 class NetworkShape(Group):
@@ -295,15 +294,22 @@ class NetworkSettings(Settings):
 
 class TableSettings(Settings):
     tabular = True
-    lr: Schedule = 1.0
+    lr: Schedule | None = None
     lr_decay_visits: Positive = 20.0
     lr_decay_power: Chance = 1.0
     epsilon: Schedule = [[0, 1.0], [10_000, 0.1]]
-    train_batch_size_per_learner: Size = 256
+    train_batch_size_per_learner: Size = 1024
     training_intensity: Annotated[Number, Field(ge=0)] | None = 8.0
     num_steps_sampled_before_learning_starts: Count = 0
     replay_buffer_config: TableReplaySettings = TableReplaySettings()
     bins: Annotated[Any, AfterValidator(_bins)] | None = None
+
+    @property
+    def sweeps(self) -> bool:
+        """Whether replay can be exact. Asking for step sizes, or for longer returns, ends that."""
+        step_sizes = list(self._idle("", "lr", "lr_decay_visits", "lr_decay_power"))
+        one_step = self.n_step == 1 and getattr(self, "backup", None) != "sarsa"
+        return one_step and not step_sizes and self.training_intensity != 0
 
 
 class OrdinalDQNSettings(NetworkSettings, OrdinalSettings):
@@ -330,6 +336,7 @@ class OrdinalQLearningSettings(TableSettings, OrdinalSettings):
 
 class QQLearningSettings(TableSettings, QuantileSettings):
     return_resolution: Positive | None = None
+    epsilon: Schedule = 0.03
 
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()

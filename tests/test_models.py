@@ -155,9 +155,7 @@ def test_target_network_moves_when_due(tau):
 
 
 def test_a_cell_hit_many_times_makes_that_many_updates():
-    table = LocalRun(
-        "OrdinalQLearning", Cue, tiers=[0, 1], lr_decay_visits=3, lr_decay_power=0.7
-    ).agent.model
+    table = LocalRun("OrdinalQLearning", Cue, tiers=[0, 1]).agent.model
     values, visits = table.values.copy(), table.visits.copy()
     for _ in range(3):
         rows, actions, targets = (
@@ -165,7 +163,7 @@ def test_a_cell_hit_many_times_makes_that_many_updates():
             RNG.integers(4, size=25),
             RNG.random((25, 2)),
         )
-        table.update(rows, actions, targets, 0.8)
+        table.update(rows * 4 + actions, targets, 0.8, 3, 0.7)
         for cell in zip(rows, actions, strict=True):
             mean = targets[(rows == cell[0]) & (actions == cell[1])].mean(0)
             values[cell] += 0.8 * (3 / (3 + visits[cell])) ** 0.7 * (mean - values[cell])

@@ -130,8 +130,8 @@ class Policy(TorchRLModule):
             observations = self._viewed(observations, given)
         packed = reader.pack(observations)
         if unmasked:  # a table still knows the legal actions: they are those that it has tried
-            tried = self.agent.model.lookup(packed.parts)[1]
-            if tried is None or not tried.any(-1).all():
+            visits = self.agent.model.lookup(packed.parts)[1]
+            if visits is None or not visits.any(-1).all():
                 raise self._lacks(MASK_KEY)
         if mask is not None:
             mask = np.asarray(mask) != 0

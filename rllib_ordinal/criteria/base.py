@@ -55,6 +55,10 @@ class Criterion:
     """What a network's outputs pass through. Its loss is the matching one: squared error (or
     Huber's), cross-entropy, or binary cross-entropy."""
     needs_tiers: ClassVar[bool] = True
+    reads_rewards: ClassVar[bool] = True
+    """If off, a table need not tell apart steps that differ only in their reward."""
+    curiosity: ClassVar[float] = 0
+    """An exploring table adds this many made-up tries of each action, worth `initial`."""
 
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
         self.tier_names = list(tier_names)

@@ -19,6 +19,8 @@ class Ordinal(Criterion):
     With `terminal_tier: once` they are the paper's counts D, which equation 6 normalises.
     """
 
+    reads_rewards = False
+
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
         super().__init__(tier_names, settings)
         self.width = len(tier_names)

@@ -9,6 +9,8 @@ from rllib_ordinal.arrays import Array, like, masked, near_best
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
 from rllib_ordinal.tiers import quantile_tier
 
+_RARE = 0.1  # exploration attends most to the tiers that have about this chance
+
 
 def at_least(outcomes: np.ndarray, tiers: int) -> np.ndarray:
     """The share of `outcomes` in each tier or better."""
@@ -19,6 +21,7 @@ class Quantile(Criterion):
     """Values are chances of ending well enough; only an episode's last step pays."""
 
     link = "sigmoid"
+    reads_rewards = False
 
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
         super().__init__(tier_names, settings)
@@ -80,6 +83,8 @@ class AllThresholds(Quantile):
     Each threshold is backed up through its own best action, so one run answers every quantile.
     """
 
+    curiosity = 2
+
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
         self.width = len(tier_names) - 1
         super().__init__(tier_names, settings)
@@ -90,7 +95,7 @@ class AllThresholds(Quantile):
         self._tolerance = settings.tie_tolerance
         if self._tolerance is None:
             self._tolerance = 2e-4 if settings.tabular else 2e-3
-        self._target = 1
+        self.commit(self.quantile)
 
     @property
     def target(self) -> int:
@@ -108,6 +113,11 @@ class AllThresholds(Quantile):
         certain = np.where(self.start_chances > 1 - self._tolerance, 1, self.start_chances)
         possible = np.where(certain < self._tolerance, 0, certain)
         self._target = max(1, quantile_tier(possible, quantile, self.side))
+        # A rarer tier takes more episodes to judge, but one that is out of reach is worth few.
+        ratio = np.maximum(self.start, 1e-6) / _RARE
+        need = np.minimum(ratio**2, ratio**-0.5) + 0.02
+        need[self._target - 1] += need.sum() / 6
+        self._goal_odds = need.cumsum()
 
     def payoff(self, tier: np.ndarray) -> np.ndarray:
         return tier[:, None] >= self._thresholds
@@ -131,9 +141,8 @@ class AllThresholds(Quantile):
         return self._play(chance, values, self._closeness[goals][:, None], mask)
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """A quarter of the episodes play for the target, the others for any threshold."""
-        anything = rng.integers(self.width, size=count)
-        return np.where(rng.random(count) < 0.25, self._target - 1, anything)
+        """Episodes play for every threshold, so that all are learned; the target gets extra."""
+        return self._goal_odds.searchsorted(rng.random(count) * self._goal_odds[-1])
 
     def observe(self, step: Step, start_values: Callable[[], np.ndarray]) -> None:
         self._track_start(start_values(), window=min(1 + self._starts_seen / 20, 5000))

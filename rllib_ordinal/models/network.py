@@ -95,7 +95,7 @@ class Network:
             return self.predict(self.encoder(inputs))
 
     def lookup(self, parts: Sequence[Array], traced: bool = False) -> tuple[Array, None]:
-        """Values [B, A, W], in numpy unless `traced`. Every action counts as tried."""
+        """Values [B, A, W], in numpy unless `traced`. A network counts no visits."""
         values = self.evaluate(self.inputs(parts))
         return values.permute(2, 0, 1) if traced else on_host(values), None
 

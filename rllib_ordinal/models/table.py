@@ -23,47 +23,55 @@ class Table:
         self, observations: Observations, actions: int, criterion: Criterion, skip: Any = None
     ) -> None:
         self.actions, self._settings = actions, criterion.settings
-        self._initial = criterion.initial()
+        self.initial = criterion.initial()
         self.states = States(observations, self._settings.bins, skip)
         self.values, self.visits = self._allocate(1 if skip else self.states.count)
 
     def _allocate(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        shape = (rows, self.actions, len(self._initial))
-        size = _COPIES * 8 * rows * self.actions * (len(self._initial) + 1)
+        shape = (rows, self.actions, len(self.initial))
+        size = _COPIES * 8 * rows * self.actions * (len(self.initial) + 1)
         require_memory(size, f"A table for {rows:,} states and {self.actions} actions", GO_DEEP)
-        return np.full(shape, self._initial, float), np.zeros(shape[:2], np.int64)
+        return np.full(shape, self.initial, float), np.zeros(shape[:2], np.int64)
 
     def rows(self, parts: Sequence[Array]) -> Array:
         return self.states.numbers(self.states.flatten(parts))
 
     def lookup(self, parts: Sequence[Array], traced: bool = False) -> tuple[Array, Array]:
-        """Values [B, A, W], and which actions have been tried [B, A]."""
+        """Values [B, A, W], and visits [B, A]."""
         rows = self.rows(parts)
         if traced:
-            return like(self.values, rows)[rows], like(self.visits, rows)[rows] > 0
-        return self.values.take(rows, 0), self.visits.take(rows, 0) > 0
+            return like(self.values, rows)[rows], like(self.visits, rows)[rows]
+        return self.values.take(rows, 0), self.visits.take(rows, 0)
 
     def observe(self, parts: Sequence[np.ndarray]) -> None:
         pass
 
+    @property
+    def cells(self) -> np.ndarray:
+        """The values as [S × A, W]."""
+        return self.values.reshape(-1, len(self.initial))
+
     def update(
-        self, rows: np.ndarray, actions: np.ndarray, targets: np.ndarray, lr: float
+        self,
+        hits: np.ndarray,
+        targets: np.ndarray,
+        lr: float,
+        decay_visits: float,
+        decay_power: float,
     ) -> float:
-        """Moves cells towards their targets, and gives the mean distance there was.
+        """Moves the cells `hits` towards their targets, and gives the mean distance there was.
 
         A cell's n-th update has the step size lr (h / (h + n - 1))^p. A cell that a batch hits
         m times makes its next m updates, each towards the mean of those targets.
         """
-        settings = self._settings
-        hits = rows * self.actions + actions
         order = hits.argsort(kind="stable")
         hits = hits[order]
         starts = np.flatnonzero(np.concatenate([[True], hits[1:] != hits[:-1]]))
         cells, counts = hits[starts], np.append(starts[1:], len(hits)) - starts
-        values, visits = self.values.reshape(-1, targets.shape[1]), self.visits.reshape(-1)
+        values, visits = self.cells, self.visits.reshape(-1)
         earlier = np.arange(len(hits)) + (visits[cells] - starts).repeat(counts)
-        decay = settings.lr_decay_visits / (settings.lr_decay_visits + earlier)
-        step = 1 - np.multiply.reduceat(1 - lr * decay**settings.lr_decay_power, starts)
+        decay = decay_visits / (decay_visits + earlier)
+        step = 1 - np.multiply.reduceat(1 - lr * decay**decay_power, starts)
         old = values.take(cells, 0)
         gap = np.add.reduceat(targets.take(order, 0), starts) / counts[:, None] - old
         values[cells] = old + step[:, None] * gap
@@ -83,7 +91,7 @@ class Table:
                 f"The stored table has (states, actions, values) {stored}, unlike this one. Use "
                 "the environment, tiers and bins that it was trained with."
             )
-        self.values[:], self.visits[:] = self._initial, 0
+        self.values[:], self.visits[:] = self.initial, 0
         self.values[state["rows"]], self.visits[state["rows"]] = state["values"], state["visits"]
 
 

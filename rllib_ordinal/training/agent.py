@@ -53,11 +53,13 @@ class Agent:
         A table knows nothing of an action that it never tried. The greedy policy leaves those
         out, and a `curious` one tries them first, unless that leaves no action.
         """
-        values, tried = self.model.lookup(packed.parts, traced)
+        values, visits = self.model.lookup(packed.parts, traced)
         legal = packed.mask
-        if tried is None:
+        if visits is None:
             return values, legal
-        wanted = ~tried if curious else tried
+        wanted = visits == 0 if curious else visits > 0
+        if curious and (extra := self.criterion.curiosity):
+            values += (extra / (visits + extra))[..., None] * (self.model.initial - values)
         if legal is None:
             return values, wanted | ~wanted.any(-1)[:, None]
         wanted = wanted & legal

@@ -15,7 +15,8 @@ from rllib_ordinal.replay.store import Replay
 from rllib_ordinal.settings import scheduled
 from rllib_ordinal.training import streams
 from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.fitters import NetworkFitter, TableFitter
+from rllib_ordinal.training.network_fitter import NetworkFitter
+from rllib_ordinal.training.table_fitter import TableFitter
 
 
 @contextmanager
@@ -58,7 +59,7 @@ class Trainer:
 
     @property
     def lr(self) -> float:
-        return scheduled(self._settings.lr, self.steps)
+        return scheduled(1.0 if self._settings.lr is None else self._settings.lr, self.steps)
 
     def learn(self, rows: Rows, seed: int) -> None:
         settings, replay, model = self._settings, self.replay, self.agent.model
@@ -70,11 +71,15 @@ class Trainer:
         self.steps += len(fresh)
         self.rounds += 1
         warm = replay.steps_added - settings.num_steps_sampled_before_learning_starts
-        if len(fresh) and warm > 0:
+        if len(fresh) and (
+            warm > 0 or settings.tabular
+        ):  # a table's warm-up holds back only replay
             batch = settings.train_batch_size_per_learner * self._learners
             intensity = settings.training_intensity
             rate = 1 / len(fresh) if intensity is None else intensity / batch
-            updates, self._owed = divmod(self._owed + rate * min(warm, len(fresh)) + 1e-9, 1)
+            updates, self._owed = divmod(
+                self._owed + rate * min(max(warm, 0), len(fresh)) + 1e-9, 1
+            )
             rng = streams.stream(seed, streams.LEARNER, self._rank, self.rounds)
             self.updates += self.fitter.learn(fresh, int(updates), rate, self.lr, rng)
         self.agent.criterion.observe(rows.step(), lambda: self._values(ids[rows.kind == FIRST]))

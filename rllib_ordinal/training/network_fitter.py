@@ -1,4 +1,4 @@
-"""How each kind of model learns from the replay buffer."""
+"""How a network learns from the replay buffer."""
 
 import copy
 import math
@@ -97,64 +97,3 @@ class NetworkFitter:
         self._since_sync = state["since_sync"]
         if state["torch_rng"] is not None:
             torch.set_rng_state(torch.tensor(state["torch_rng"]))
-
-
-class TableFitter:
-    """Learns from each new step once, then from replayed ones."""
-
-    def __init__(self, agent: Agent, replay: Replay) -> None:
-        self._criterion, self._table, self._replay = agent.criterion, agent.model, replay
-        self._settings = settings = agent.blueprint.settings
-        self.on_policy = getattr(settings, "backup", None) == "sarsa"
-        self._horizon, self._trace = settings.n_step, 1.0
-        if self.on_policy and (trace := settings.sarsa_lambda):
-            # The λ-return is cut off where its weights have fallen to 1%.
-            fade = min(max(trace * settings.gamma, 0.01), 0.955)
-            self._horizon = max(settings.n_step, math.ceil(math.log(0.01, fade)))
-            self._trace = trace
-        self._waiting = np.zeros(0, np.int64)
-        self.error = math.nan
-
-    def learn(
-        self, fresh: np.ndarray, updates: int, rate: float, lr: float, rng: np.random.Generator
-    ) -> int:
-        size = self._settings.train_batch_size_per_learner
-        fresh = self._ready(fresh)
-        batches = [fresh[start : start + size] for start in range(0, len(fresh), size)][::-1]
-        if updates and not self.on_policy:
-            batches += list(self._replay.sample(rng, updates * size)[0].reshape(updates, size))
-        for ids in batches:
-            targets = postprocessing.targets(
-                self._replay, ids, self._criterion, self._value, self._horizon, self._trace
-            )
-            before = self._replay.observations(self._replay.column("previous", ids))
-            actions = self._replay.column("action", ids)
-            self.error = self._table.update(self._table.rows(before.parts), actions, targets, lr)
-        return len(batches)
-
-    def _ready(self, fresh: np.ndarray) -> np.ndarray:
-        """Holds back the steps whose targets need steps that are yet to come."""
-        needed = self._horizon + self.on_policy
-        if needed == 1:
-            return fresh
-        ids = np.concatenate([self._waiting, fresh])
-        ids = ids[self._replay.whole(ids)]
-        waits = self._replay.awaits_more(postprocessing.chains(self._replay, ids, needed - 1)[-1])
-        self._waiting = ids[waits]
-        return ids[~waits]
-
-    def _value(self, ids: np.ndarray) -> np.ndarray:
-        after = self._replay.observations(ids)
-        values = self._table.values.take(self._table.rows(after.parts), 0)
-        best = self._criterion.successor(values, values, after.mask)
-        if not self.on_policy:
-            return best
-        onward = self._replay.following(ids)
-        taken = values[np.arange(len(ids)), self._replay.column("action", onward)]
-        return np.where((onward != ids)[:, None], taken, best)  # a time limit leaves no action
-
-    def get_state(self) -> dict[str, Any]:
-        return {"waiting": self._waiting.copy()}
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        self._waiting = state["waiting"].copy()
