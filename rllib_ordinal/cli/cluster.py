@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from socket import gethostname
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ import ray
 from ray._private import ray_constants
 from ray._private.node import Node
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rllib_ordinal.errors import OrdinalError
 
@@ -77,8 +79,10 @@ def _runtime_env(imports: Sequence[Path]) -> dict[str, Any]:
     # A job's workers start in their copy of its working directory. Others start in the raylet's.
     home = None if '"working_dir"' in job else os.getcwd()
     folders = [os.path.relpath(folder) for folder in imports]
+    skipped = {k: v for k, v in os.environ.items() if k.startswith("RLLIB_TEST_NO_")}
 
     def settle() -> None:
+        os.environ.update(skipped)
         if home and os.path.isdir(home):
             os.chdir(home)
         sys.path.extend(map(os.path.abspath, folders))
@@ -95,10 +99,18 @@ def _join(target: str, args: argparse.Namespace, runtime_env: dict[str, Any]) ->
         raise OrdinalError(f"The --ray-* flags that shape a new Ray cannot apply to {target}.")
     if "://" in target:
         raise OrdinalError(f"{target} is no head's HOST:PORT. Use `ray job submit` to reach it.")
+    folder = os.getcwd()
     try:
         ray.init(target, runtime_env=runtime_env)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise OrdinalError(f"cannot join the Ray cluster at {target}: {error}") from None
+    # Nodes on one machine each unpack a job's folder anew, from under the job's feet.
+    local = [n for n in ray.nodes() if n["Alive"] and n["NodeManagerHostname"] == gethostname()]
+    if len(local) > 1:
+        ready = ray.remote(num_cpus=0)(lambda: None)
+        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in local]
+        ray.get([ready.options(scheduling_strategy=place).remote() for place in places])
+        os.chdir(folder)
 
 
 def _start(args: argparse.Namespace, runtime_env: dict[str, Any]) -> None:

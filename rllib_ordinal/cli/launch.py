@@ -11,15 +11,17 @@ from urllib.parse import quote, urlsplit
 import ray
 from ray import tune
 from ray.tune.error import TuneError
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.cli import cluster, records, spaces
 from rllib_ordinal.cli.halt import Halt
+from rllib_ordinal.cli.keeper import Keeper
 from rllib_ordinal.cli.plan import Plan
 from rllib_ordinal.cli.progress import STEPS, Progress, cause, number
 from rllib_ordinal.cli.records import Record
 from rllib_ordinal.cli.result_keys import Watch
-from rllib_ordinal.cli.trials import Keeper, Trials, describe
+from rllib_ordinal.cli.trials import Trials, describe
 from rllib_ordinal.cli.yaml_file import dump
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
@@ -52,6 +54,8 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
         print(f"Waiting for more nodes: {short}.")
     sys.stdout.flush()
 
+    callbacks = [JsonLoggerCallback(), CSVLoggerCallback(), *_wandb(args)]
+    callbacks += [halt, watch, Keeper(plan, trials, halt), progress]
     storage = Folder(settings.storage_path)
     # PBT restores a trial from another's checkpoint, which must last until then.
     checkpoints = {"checkpoint_at_end": True, "num_to_keep": 6 if plan.mutations else 2}
@@ -66,7 +70,7 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
                 scheduler=plan.scheduler,
                 stop=halt,
                 checkpoint_config=tune.CheckpointConfig(**checkpoints | settings.checkpoint_config),
-                callbacks=[halt, watch, Keeper(plan, trials, halt), progress, *_wandb(args)],
+                callbacks=callbacks,
                 reuse_actors=plan.ours if settings.reuse_actors is None else settings.reuse_actors,
                 max_failures=settings.max_failures,
                 log_to_file=settings.log_to_file,

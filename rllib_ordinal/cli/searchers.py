@@ -1,5 +1,6 @@
 """Tune's schedulers and Optuna, from their entries in an experiment."""
 
+import contextlib
 import inspect
 from typing import Any
 
@@ -130,8 +131,7 @@ class Optuna:
         if trial_id in self._asked:
             self._search.on_trial_complete(trial_id, {self._search.metric: score}, score is None)
         elif score is not None:
-            indices = {
-                path: options.index(choices[path]) for path, options in self._options.items()
-            }
-            point = {self._names[path]: value for path, value in (choices | indices).items()}
-            self._search.add_evaluated_point(point, score)
+            with contextlib.suppress(KeyError, ValueError):  # the space has been changed since
+                indices = {p: options.index(choices[p]) for p, options in self._options.items()}
+                point = {self._names[path]: value for path, value in (choices | indices).items()}
+                self._search.add_evaluated_point(point, score)

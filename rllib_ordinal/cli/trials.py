@@ -1,13 +1,10 @@
-"""Gives Tune its trials, new or resumed, and keeps their records as they run."""
+"""Gives Tune its trials, new or resumed."""
 
 import json
 import math
 import re
-import time
 import zlib
 from collections.abc import Iterator
-from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -15,23 +12,21 @@ from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Trial
 from ray.tune.search import SearchAlgorithm
 
-from rllib_ordinal.algorithms.checkpoints import BEST_POLICY, INDEX
+from rllib_ordinal.algorithms.checkpoints import INDEX
 from rllib_ordinal.cli import searchers, spaces, stock
-from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.plan import Plan
 from rllib_ordinal.cli.records import Record, new_run
-from rllib_ordinal.cli.tree import flatten, lookup
 from rllib_ordinal.cli.yaml_file import plain
-from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training import stored
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.storage import Folder
 
 LOGS = {"result.json": 0, "progress.csv": 1}  # and their header lines
-MIN_CHECKPOINT_PERIOD_S = 10
-TRAINING_PER_SAVING = 20
 
 
 class Trials(SearchAlgorithm):
     def __init__(self, plan: Plan, earlier: list[Record]) -> None:
+        if earlier and not earlier[0].folder.name.startswith(f"{plan.algorithm.__name__}_"):
+            raise OrdinalError(f"Cannot resume {earlier[0].folder} with another algorithm.")
         self._plan = plan
         self.records = {record.trial_id: record for record in earlier}
         self.run = earlier[0].run if earlier else new_run()
@@ -85,30 +80,27 @@ class Trials(SearchAlgorithm):
                     continue
             else:
                 choices = self._optuna.ask(trial_id) if self._optuna else choices
-                name = re.sub(r"[^\w.=,-]+", "_", describe(choices).replace(" ", ""), flags=re.A)
-                folder = plan.folder / f"{plan.algorithm.__name__}_{trial_id}_{name[:80]}".rstrip(
-                    "_."
-                )
+                tag = re.sub(r"[^\w.=,-]+", "_", describe(choices).replace(" ", ""), flags=re.A)
+                name = f"{plan.algorithm.__name__}_{trial_id}_{tag[:80]}"
+                folder = plan.folder / name.rstrip("_.")
                 record = self.records[trial_id] = Record(folder, trial_id, plan.ours, choices)
                 record.write()
             yield record
 
     def _trial(self, record: Record) -> Trial:
-        spec, name = self._spec, record.folder.name
+        name = record.folder.name
+        shared = ("storage", "checkpoint_config", "log_to_file", "max_failures")
         config = self._plan.trial_config(record.choices)
         if not record.ours:
             stock.share_env(config)
         trial = Trial(
-            spec["run"],
+            self._spec["run"],
             config=config,
             trial_id=record.trial_id,
             evaluated_params={"/".join(map(str, k)): v for k, v in record.choices.items()},
             stopping_criterion=self._plan.settings.stop,
             trial_dirname_creator=lambda _: name,
-            **{
-                key: spec[key]
-                for key in ("storage", "checkpoint_config", "log_to_file", "max_failures")
-            },
+            **{key: self._spec[key] for key in shared},
         )
         if restore := self._plan.settings.restore:  # Tune's argument for this takes no URI
             trial._restore_checkpoint_result = _checkpoint(Folder(restore), {})
@@ -145,9 +137,8 @@ def _resume(trial: Trial, record: Record) -> None:
             print(f"{folder} is damaged or incomplete, and is passed over.")
     for folder in complete:
         # A kill may have come between a save and its entry in the record.
-        metrics = record.checkpoints.get(folder.name) or record.result | json.loads(
-            folder.read(INDEX)
-        )
+        index = json.loads(folder.read(INDEX))
+        metrics = record.checkpoints.get(folder.name) or record.result | index
         trial.run_metadata.checkpoint_manager.register_checkpoint(_checkpoint(folder, metrics))
     if complete:
         print(f"Resuming from {complete[-1]}")
@@ -163,64 +154,3 @@ def _trim_logs(folder: Folder, iteration: float) -> None:
         count -= 1
     for name, lines in logs.items():
         folder.write(name, b"".join(line + b"\n" for line in lines[: count + LOGS[name]]))
-
-
-class Keeper(tune.Callback):
-    """Asks for checkpoints by the clock, unless the user set a frequency, and writes records."""
-
-    def __init__(self, plan: Plan, trials: Trials, halt: Halt) -> None:
-        self._plan, self._trials, self._halt = plan, trials, halt
-        checkpoints = plan.settings.checkpoint_config
-        self._timed = "checkpoint_frequency" not in checkpoints
-        self._score = checkpoints.get("checkpoint_score_attribute")
-        self._due: dict[Trial, float] = {}
-        self._last_result_at: dict[Trial, float] = {}
-
-    def on_trial_start(self, trial: Trial, **info: Any) -> None:
-        self._due[trial] = time.monotonic() + MIN_CHECKPOINT_PERIOD_S
-
-    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
-        now = self._last_result_at[trial] = time.monotonic()
-        due = self._timed and now >= self._due[trial] and not trial.is_saving
-        if due or self._halt.reason:
-            result["should_checkpoint"] = True
-        plan, record = self._plan, self._trials.records[trial.trial_id]
-        value = _numbers(result).get(plan.metric)
-        if value is not None:
-            record.rank = value if plan.settings.mode == "max" else -value
-
-    def on_checkpoint(self, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
-        now = time.monotonic()
-        saving = now - self._last_result_at.get(trial, now)
-        self._due[trial] = now + max(MIN_CHECKPOINT_PERIOD_S, TRAINING_PER_SAVING * saving)
-        record = self._update(trial)
-        best = Bundle(Folder(checkpoint) / BEST_POLICY, stored.INDEX)
-        if not self._plan.settings.metric and best.exists():  # as load_policy will rank it
-            record.rank = best.open().index["score"]
-        kept = trial.run_metadata.checkpoint_manager.best_checkpoint_results
-        names = {Path(c.path).name for c in [trial.checkpoint, *(k.checkpoint for k in kept)] if c}
-        record.checkpoints = {k: v for k, v in record.checkpoints.items() if k in names}
-        record.checkpoints[Path(checkpoint.path).name] = {
-            key: record.result[key]
-            for key in ("training_iteration", "time_total_s", self._score)
-            if key in record.result
-        }
-        record.write()
-        for name in LOGS:  # Tune copies them only now and then
-            record.folder.write(name, Path(trial.local_path, name).read_bytes())
-
-    def on_trial_complete(self, trial: Trial, **info: Any) -> None:
-        record = self._update(trial)
-        record.pruned = not (self._halt.reason or self._trials.is_done(record))
-        record.write()
-
-    def _update(self, trial: Trial) -> Record:
-        record = self._trials.records[trial.trial_id]
-        record.result = _numbers(trial.last_result)
-        record.choices |= {path: lookup(trial.config, path) for path in self._plan.mutations}
-        return record
-
-
-def _numbers(result: dict[str, Any]) -> dict[str, Any]:
-    flat = flatten({key: value for key, value in result.items() if key != "config"})
-    return {k: plain(v) for k, v in flat.items() if isinstance(v, Real) and math.isfinite(v)}

@@ -1,0 +1,97 @@
+"""Decides when trials save, and keeps their records and logs in step with the checkpoints."""
+
+import math
+import time
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+
+from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
+from rllib_ordinal.cli.halt import Halt
+from rllib_ordinal.cli.plan import Plan
+from rllib_ordinal.cli.records import Record
+from rllib_ordinal.cli.tree import flatten, lookup
+from rllib_ordinal.cli.trials import LOGS, Trials
+from rllib_ordinal.cli.yaml_file import plain
+from rllib_ordinal.storage import Bundle, Folder
+from rllib_ordinal.training import stored
+
+MIN_CHECKPOINT_PERIOD_S = 10
+TRAINING_PER_SAVING = 20
+
+
+class Keeper(tune.Callback):
+    """Saves by the clock, unless the user set a frequency. It must come after Tune's loggers."""
+
+    def __init__(self, plan: Plan, trials: Trials, halt: Halt) -> None:
+        self._plan, self._trials, self._halt = plan, trials, halt
+        checkpoints = plan.settings.checkpoint_config
+        self._timed = "checkpoint_frequency" not in checkpoints
+        self._score = checkpoints.get("checkpoint_score_attribute")
+        self._uncopied: set[Trial] = set()
+        self._due: dict[Trial, float] = {}
+        self._last_result_at: dict[Trial, float] = {}
+
+    def on_trial_start(self, trial: Trial, **info: Any) -> None:
+        self._due[trial] = time.monotonic() + MIN_CHECKPOINT_PERIOD_S
+
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
+        now = self._last_result_at[trial] = time.monotonic()
+        due = self._timed and now >= self._due[trial] and not trial.is_saving
+        if due or self._halt.reason:
+            result["should_checkpoint"] = True
+        self._uncopied.add(trial)
+        every = trial.checkpoint_freq
+        on_count = every and result["training_iteration"] % every == 0
+        if due or on_count or result["done"] or trial.status == Trial.PAUSED:
+            self._copy_logs(trial)
+        plan, record = self._plan, self._trials.records[trial.trial_id]
+        value = _numbers(result).get(plan.metric)
+        if value is not None:
+            record.rank = value if plan.settings.mode == "max" else -value
+
+    def on_checkpoint(self, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
+        now = time.monotonic()
+        saving = now - self._last_result_at.get(trial, now)
+        self._due[trial] = now + max(MIN_CHECKPOINT_PERIOD_S, TRAINING_PER_SAVING * saving)
+        record = self._update(trial)
+        best = Bundle(Folder(checkpoint) / BEST_POLICY, stored.INDEX)
+        if not self._plan.settings.metric and best.exists():  # as load_policy will rank it
+            record.rank = best.open().index["score"]
+        kept = trial.run_metadata.checkpoint_manager.best_checkpoint_results
+        names = {Path(c.path).name for c in [trial.checkpoint, *(k.checkpoint for k in kept)] if c}
+        record.checkpoints = {k: v for k, v in record.checkpoints.items() if k in names}
+        record.checkpoints[Path(checkpoint.path).name] = {
+            key: record.result[key]
+            for key in ("training_iteration", "time_total_s", self._score)
+            if key in record.result
+        }
+        record.write()
+        self._copy_logs(trial)
+
+    def on_trial_complete(self, trial: Trial, **info: Any) -> None:
+        record = self._update(trial)
+        record.pruned = not (self._halt.reason or self._trials.is_done(record))
+        record.write()
+
+    def _copy_logs(self, trial: Trial) -> None:
+        """Tune copies them only now and then, and a restored trial appends to the copy."""
+        if trial in self._uncopied:
+            self._uncopied.remove(trial)
+            folder = self._trials.records[trial.trial_id].folder
+            for name in LOGS:
+                folder.write(name, Path(trial.local_path, name).read_bytes())
+
+    def _update(self, trial: Trial) -> Record:
+        record = self._trials.records[trial.trial_id]
+        record.result = _numbers(trial.last_result)
+        record.choices |= {path: lookup(trial.config, path) for path in self._plan.mutations}
+        return record
+
+
+def _numbers(result: dict[str, Any]) -> dict[str, Any]:
+    flat = flatten({key: value for key, value in result.items() if key != "config"})
+    return {k: plain(v) for k, v in flat.items() if isinstance(v, Real) and math.isfinite(v)}
