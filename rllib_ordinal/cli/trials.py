@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+import ray
 from ray import tune
 from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Trial
@@ -52,8 +53,11 @@ class Trials(SearchAlgorithm):
 
     def next_trial(self) -> Trial | None:
         limit = self._plan.settings.max_concurrent_trials or math.inf
-        waiting = any(trial.status == Trial.PENDING for trial in self._live.values())
-        if len(self._live) >= limit or (self._optuna and waiting):  # Optuna gains by asking late
+        if self._optuna and any(trial.status == Trial.PENDING for trial in self._live.values()):
+            # The later Optuna is asked, the more it knows: queue no more than there is room for.
+            cpus = self._plan.requests[0].get("CPU", 1)
+            limit = min(limit, ray.cluster_resources().get("CPU", 0) // cpus)
+        if len(self._live) >= limit:
             return None
         record = next(self._queue, None)
         if record is None:

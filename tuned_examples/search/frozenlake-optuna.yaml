@@ -11,6 +11,7 @@ frozenlake-optuna:
       - {name: hole, terminated: true, reward: 0}
       - {name: ice}
       - {name: goal, terminated: true, reward: 1}
+    num_envs_per_env_runner: 16
     gamma: {choice: [0.8, 0.9, 0.99]}
     epsilon: {uniform: [0.05, 1.0]}
     lr_decay_visits: {loguniform: [1, 1000]}
