@@ -1,4 +1,4 @@
-"""What must hold for all four algorithms, without Ray: spaces, masks, bad input, stored policies."""
+"""What must hold for all four algorithms, without Ray: spaces, masks, errors and loading."""
 
 import json
 import shutil
@@ -241,15 +241,41 @@ def test_inference_says_what_it_expected():
 @pytest.mark.parametrize(
     "algorithm, env, settings",
     [
-        ("OrdinalDQN", "CartPole-v1", {"tiers": CARTPOLE, "observation_scaling": "running", "dueling": True}),
-        ("OrdinalDQN", Cue, {"tiers": [0, 1], "env_config": {"space": "mixed", "actions": "multi", "mask": "info"}, "decision_rule": "instant_runoff"}),
-        ("OrdinalDQN", Cue, {"tiers": [0, 1], "env_config": {"space": "image"}, "frame_stack": 2, "decision_rule": "copeland", "model_config": {"separate_networks": True}}),
+        (
+            "OrdinalDQN",
+            "CartPole-v1",
+            {"tiers": CARTPOLE, "observation_scaling": "running", "dueling": True},
+        ),
+        (
+            "OrdinalDQN",
+            Cue,
+            {
+                "tiers": [0, 1],
+                "env_config": {"space": "mixed", "actions": "multi", "mask": "info"},
+                "decision_rule": "instant_runoff",
+            },
+        ),
+        (
+            "OrdinalDQN",
+            Cue,
+            {
+                "tiers": [0, 1],
+                "env_config": {"space": "image"},
+                "frame_stack": 2,
+                "decision_rule": "copeland",
+                "model_config": {"separate_networks": True},
+            },
+        ),
         ("OrdinalQLearning", "Blackjack-v1", {"tiers": [-1, 0, 1], "avoid": [-1]}),
-        ("OrdinalQLearning", "MountainCar-v0", {"tiers": CARTPOLE[::-1], "decision_rule": "plurality_runoff"}),
+        (
+            "OrdinalQLearning",
+            "MountainCar-v0",
+            {"tiers": CARTPOLE[::-1], "decision_rule": "plurality_runoff"},
+        ),
         ("QQLearning", "Inventory-v0", {"return_tiers": [6, 14, 22], "quantile": 0.1}),
         ("DeepQQLearning", "Inventory-v0", {"return_tiers": [6, 14, 22], "quantile": 0.1}),
     ],
-)  # fmt: skip
+)
 def test_onnx_gives_the_same_actions(algorithm, env, settings, tmp_path):
     policy = trained(algorithm, env, 1500, **settings)
     names = policy.export_onnx(tmp_path / "policy.onnx")

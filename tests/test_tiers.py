@@ -110,5 +110,6 @@ def test_wrapper():
 
 
 def test_wrapper_needs_neither_ray_nor_torch():
-    code = "import sys; from rllib_ordinal import OrdinalReward; print({'ray','torch'} & {*sys.modules})"
+    code = "from rllib_ordinal import OrdinalReward\n"
+    code += "import sys; print({'ray', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -9,6 +9,7 @@ import numpy as np
 import tree
 from gymnasium import spaces
 
+import rllib_ordinal
 from rllib_ordinal.algorithms.policy import from_weights
 from rllib_ordinal.envs.finite import FiniteEnv
 from rllib_ordinal.training.local import LocalRun
@@ -151,3 +152,12 @@ class Flaky(Cue):
                 os._exit(1)
             raise OSError("the simulator broke")
         return super().step(action)
+
+
+def configure(algorithm, **settings):
+    usual = {"env": Cue, "tiers": [0, 1], "seed": 0, "num_envs_per_env_runner": 4, **QUICK}
+    return getattr(rllib_ordinal, f"{algorithm}Config")().update_from_dict(usual | settings)
+
+
+def build(algorithm, **settings):
+    return configure(algorithm, **settings).build_algo()

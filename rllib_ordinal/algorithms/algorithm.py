@@ -109,7 +109,9 @@ class BaseAlgorithm(SavingAlgorithm):
         # Aiming at multiples of the size keeps the overshoot of vector steps from adding up.
         goal = (progress.steps // size + 1) * size
         while progress.steps < goal:
-            self.training_step(goal - progress.steps if size > 1 else math.inf)
+            self.training_step(
+                goal - progress.steps if size > 1 or config.num_env_runners else math.inf
+            )
         while time.monotonic() - started < (config.min_time_s_per_iteration or 0):
             self.training_step()
         if progress.steps > _PATIENCE and not self._warned:
@@ -148,7 +150,8 @@ class BaseAlgorithm(SavingAlgorithm):
         ended = 0 if rows is None else len(self.progress.add(rows))
         self._note(outcomes, ENV_RUNNER_RESULTS, made_headway=ended > 0)
         if crew.remote:
-            if states := [outcome.connectors for outcome in outcomes if outcome.connectors]:
+            states = [outcome.connectors for outcome in outcomes if outcome.connectors]
+            if states and rows is not None and rows.steps >= most:  # once an iteration, as in RLlib
                 crew.group.sync_env_runner_states(config=self.config, connector_states=states)
             self._send(crew, most)
         if rows is not None:

@@ -15,8 +15,8 @@ from torch import Tensor
 _aten = torch.ops.aten
 # Each activation, and its gradient from the gradient behind it, its input and its output.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
-    "relu": (torch.relu, lambda g, x, y: _aten.threshold_backward.default(g, y, 0)),
-    "tanh": (torch.tanh, lambda g, x, y: _aten.tanh_backward.default(g, y)),
+    "relu": (torch.relu_, lambda g, x, y: _aten.threshold_backward.default(g, y, 0)),
+    "tanh": (torch.tanh_, lambda g, x, y: _aten.tanh_backward.default(g, y)),
     "silu": (torch.nn.functional.silu, lambda g, x, y: _aten.silu_backward.default(g, x)),
     "linear": (lambda x: x, lambda g, x, y: g),
 }
@@ -45,6 +45,7 @@ class Dense:
         self._shapes = [((*group, m, n), (*group, 1, n)) for m, n in pairwise(sizes)]
         self._shapes.append(((*group, outputs, sizes[-1]), (*group, outputs, 1)))
         self._fan_in = sizes
+        self.widest = max(sizes[1:], default=1) * math.prod(group)
         self.size = sum(math.prod(shape) for pair in self._shapes for shape in pair)
 
     def layers(self, flat: Tensor) -> Layers:

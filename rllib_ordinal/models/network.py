@@ -16,6 +16,7 @@ from rllib_ordinal.models.encoders import Encoder
 from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations
 
+_PIECE_FLOATS = 2**15  # a layer's output of this size stays in cache and needs no fresh pages
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 # Each link on outputs [A, W, B], and the outputs that give values near some initial ones.
 _LINKS: dict[str, tuple[Any, Any]] = {
@@ -88,7 +89,11 @@ class Network:
         """Values [A, W, B]."""
         return _LINKS[self._link][0](self.dense.forward(self.layers, encoded, tape))
 
-    def evaluate(self, inputs: Sequence[Tensor]) -> Tensor:
+    def evaluate(self, inputs: Sequence[Tensor], traced: bool = False) -> Tensor:
+        rows = max(64, _PIECE_FLOATS // self.dense.widest)
+        if self._on_cpu and not traced and inputs[0].shape[0] > rows:
+            pieces = zip(*(x.split(rows) for x in inputs), strict=True)
+            return torch.cat([self.evaluate(piece) for piece in pieces], -1)
         if self.encoder.trivial:
             return self.predict(inputs[0])
         with torch.no_grad():
@@ -96,7 +101,7 @@ class Network:
 
     def lookup(self, parts: Sequence[Array], traced: bool = False) -> tuple[Array, None]:
         """Values [B, A, W], in numpy unless `traced`. A network counts no visits."""
-        values = self.evaluate(self.inputs(parts))
+        values = self.evaluate(self.inputs(parts), traced)
         return values.permute(2, 0, 1) if traced else on_host(values), None
 
     def observe(self, parts: Sequence[np.ndarray]) -> None:

@@ -19,8 +19,15 @@ def round_steps(settings: Any, envs: int, runners: int) -> int:
         return settings.rollout_fragment_length * envs
     # A round has a fixed cost, which some 64 updates, or a table's 512 steps, make small.
     batch, intensity = settings.train_batch_size_per_learner, settings.training_intensity
-    total = 512 if settings.tabular else min(64 * batch / (intensity or batch), 1024)
-    total = min(max(total, 32 * runners), settings.replay_buffer_config.capacity / 32)
+    total = (
+        max(512, 16 * envs * runners)
+        if settings.tabular
+        else min(64 * batch / (intensity or batch), 1024)
+    )
+    total = min(
+        max(total, 32 * runners),
+        settings.replay_buffer_config.capacity / 8 / getattr(settings, "frame_stack", 1),
+    )
     return envs * max(1, math.ceil(total / runners / envs))
 
 

@@ -1,0 +1,19 @@
+# The same quiz show with a network.
+millionaire-deep-qq:
+  run: DeepQQLearning
+  env: Millionaire-v0
+  stop: {num_env_steps_sampled_lifetime: 1000000}
+  config:
+    quantile: 0.9
+    dueling: true
+    double_q: false
+    lr: [[0, 0.005], [1000000, 0.00003]]
+    epsilon: [[0, 1], [20000, 0.15]]
+    train_batch_size_per_learner: 512
+    training_intensity: 4
+    target_network_update_freq: 2000
+    replay_buffer_config: {capacity: 1300000}
+    num_envs_per_env_runner: 64
+    min_sample_timesteps_per_iteration: 100000
+    evaluation_interval: 10
+    evaluation_duration: 2000
