@@ -163,6 +163,8 @@ def test_every_example_is_valid(name, capsys, monkeypatch):
 def test_examples_are_listed_and_printed(capsys):
     main(["example", "list"])
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(examples())
+    folder = examples()["cartpole-ordinal-dqn"].parent
+    assert len(examples()) == len(list(folder.rglob("*.yaml")))  # no two share an id
     main(["example", "get", "cartpole-asha"])
     assert capsys.readouterr().out == examples()["cartpole-asha"].read_text()
 

@@ -75,7 +75,7 @@ def test_train_evaluate_and_resume(rllib):
     train = "train file lake.yaml --storage-path 'my results' --checkpoint-freq 1"
     out = rllib(train)
     (trial,) = trials("my results/my lake")
-    assert "4,0" in out and "goal " in out and "score " in out
+    assert "4,0" in out and "goal: " in out and "score " in out
     assert sorted(p.name[-1] for p in trial.glob("checkpoint_*")) == ["2", "3"]
     assert Path(out.split("Best evaluated policy: ")[1].splitlines()[0]).is_dir()
 
@@ -119,8 +119,12 @@ def test_optuna_ranks_by_a_tier_and_a_rerun_overwrites_nothing(rllib):
     config = read_flag(saved.read_text(), "best")["my lake-best"]["config"]
     assert (config["epsilon"], config["lr_decay_visits"]) == (0.05, best["lr_decay_visits"])
 
+    rllib("train file lake.yaml --resume --num-samples 5")
+    *same, _ = first = trials("out/my lake")
+    assert [results(trial)[-1]["timestamp"] for trial in same] == [r["timestamp"] for r in last]
+
     before = {path: path.read_bytes() for trial in first for path in trial.rglob("*.json")}
-    rllib(f"train file '{saved}' -n 'my lake' --storage-path out")
+    rllib(f"train file '{saved}' -n 'my lake' --storage-path out -s {{}} --set time_budget_s=0.2")
     (again,) = set(trials("out/my lake")) - set(first)
     assert before == {path: path.read_bytes() for path in before}
     assert again.name in rllib("evaluate 'out/my lake' --episodes 1")

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import logging
 import os
+import re
 import secrets
 import site
 import sys
@@ -66,20 +67,26 @@ def session(args: argparse.Namespace, imports: Sequence[Path]) -> Iterator[None]
         return
     try:
         if target := address(args):
-            _join(target, args, _runtime_env(imports))
+            _join(target, args, _runtime_env(imports, args.verbose))
         else:
-            _start(args, _runtime_env(imports))
+            _start(args, _runtime_env(imports, args.verbose))
         yield
     finally:
         ray.shutdown()
 
 
-def _runtime_env(imports: Sequence[Path]) -> dict[str, Any]:
+def _runtime_env(imports: Sequence[Path], verbose: int) -> dict[str, Any]:
+    """Its functions are local so that they travel by value: a node may lack this package."""
     job = os.environ.get(JOB_VARIABLE, "")
     # A job's workers start in their copy of its working directory. Others start in the raylet's.
     home = None if '"working_dir"' in job else os.getcwd()
     folders = [os.path.relpath(folder) for folder in imports]
     skipped = {k: v for k, v in os.environ.items() if k.startswith("RLLIB_TEST_NO_")}
+
+    def without_traceback(record: logging.LogRecord) -> bool:
+        text = record.getMessage().strip()
+        record.msg, record.args = re.sub(r"(?s)Traceback .*\n(?=\S)", "", text), ()
+        return True
 
     def settle() -> None:
         os.environ.update(skipped)
@@ -87,7 +94,10 @@ def _runtime_env(imports: Sequence[Path]) -> dict[str, Any]:
             os.chdir(home)
         sys.path.extend(map(os.path.abspath, folders))
         # The command hides its workers' stderr, and our own warnings are worth seeing.
-        logging.getLogger("rllib_ordinal").addHandler(logging.StreamHandler(sys.stdout))
+        handler = logging.StreamHandler(sys.stdout)
+        if not verbose:
+            handler.addFilter(without_traceback)
+        logging.getLogger("rllib_ordinal").addHandler(handler)
 
     return {} if HOOK in job else {HOOK: settle}  # Ray refuses a field that the job has set
 

@@ -114,7 +114,7 @@ def _summarise(plan: Plan, trials: list[Record], prefix: str) -> None:
             value = "-" if record.rank is None else f"{sign * record.rank:.6g}"
             steps, choices = record.result.get(STEPS, 0), describe(record.choices)
             print(f"{number(record.trial_id):>5}  {value:>{width}}  {steps:>9,.0f}  {choices}")
-    if best.choices:
+    if best.choices and best.rank is not None:
         name, text = f"{best.run}_best.yaml", _best_settings(plan, best)
         plan.folder.write(name, text.encode())
         print(f"\n# The best settings, also in {plan.folder}/{name}\n{text}", end="")

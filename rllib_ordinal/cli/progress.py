@@ -88,7 +88,7 @@ def status(result: dict[str, Any], speed: float) -> str:
         if math.isfinite(value := flat.get(key, math.nan)):
             parts.append(f"{label} {value:<6{form}}")
     shares = result.get("env_runners", {}).get("tier_frequency", {})
-    parts += [f"{name} {share:.1%}" for name, share in shares.items() if math.isfinite(share)]
+    parts += [f"{name}: {share:.1%}" for name, share in shares.items() if math.isfinite(share)]
     for label, key in {
         "runner restarts": "remote_worker_restarts",
         "env failures": "env_failures",

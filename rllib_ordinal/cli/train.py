@@ -95,6 +95,8 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
         if args.dry_run:
             print(*(plan.resolved() for plan in plans), sep="", end="")
             return 0
+        for plan in plans:  # storage that cannot be written shows before Ray starts
+            plan.folder.filesystem.create_dir(plan.folder.path)
         loaded = {
             Path(getattr(m, "__file__", None) or "").parent for m in list(sys.modules.values())
         }
