@@ -20,9 +20,9 @@ extras = {
     "minigrid": ["minigrid>=3"],
     "minatar": ["minatar>=1.0.15"],
     "atari": ["ale-py>=0.11", "opencv-python-headless"],
-    "benchmark": ["stable-baselines3>=2.7", "sbx-rl>=0.23"],
+    "benchmark": ["stable-baselines3>=2.7", "sbx-rl>=0.23", "moto[server]>=5"],
 }
-extras["test"] = ["pytest>=8", "ruff", "mypy", "import-linter", "build", "moto[server]>=5"] + [
+extras["test"] = ["pytest>=8", "ruff", "mypy", "import-linter", "build"] + [
     requirement
     for extra in (
         "plot",
@@ -59,7 +59,6 @@ setup(
         "psutil",
         "pydantic>=2.7",
         "ruamel.yaml>=0.18",
-        "threadpoolctl",
     ],
     extras_require=extras,
     entry_points={"console_scripts": ["rllib = rllib_ordinal.cli.main:main"]},

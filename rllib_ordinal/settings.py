@@ -28,6 +28,7 @@ Chance = Annotated[Number, Field(ge=0, le=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Size = Annotated[Count, Field(ge=1)]
+Layers = Annotated[list[Annotated[Size, Field(le=16384)]], Field(max_length=64)]
 Steps = Annotated[Size, Field(le=1000)]
 
 
@@ -145,10 +146,8 @@ class TableReplaySettings(ReplaySettings):
 
 
 class NetworkShape(Group):
-    fcnet_hiddens: Annotated[list[Annotated[Size, Field(le=16384)]], Field(max_length=64)] = [
-        64,
-        64,
-    ]
+    fcnet_hiddens: Layers = [64, 64]
+    head_fcnet_hiddens: Layers = []
     fcnet_activation: Literal["relu", "tanh", "silu", "swish", "linear"] = "relu"
     fcnet_use_layernorm: StrictBool = True
     separate_networks: StrictBool = False

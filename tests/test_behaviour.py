@@ -232,6 +232,8 @@ def test_inference_says_what_it_expected():
     policy = trained("OrdinalDQN", "CartPole-v1", 10, tiers=CARTPOLE)
     with pytest.raises(OrdinalError, match=r"shape \(3,\), not \(4,\).*Box"):
         policy.compute_single_action(np.zeros(3))
+    with pytest.raises(OrdinalError, match="other than bytes"):
+        on_cue("OrdinalDQN", steps=10, space="image").compute_single_action(np.full((5, 5, 4), 0.5))
     with pytest.raises(OrdinalError, match="needs action_mask"):
         on_cue("OrdinalDQN", steps=10, mask="info").compute_single_action(-7)
     with pytest.raises(OrdinalError, match="needs episode_return"):

@@ -9,6 +9,8 @@ from rllib_ordinal import OrdinalError
 from rllib_ordinal.analysis.solver import Solver
 from rllib_ordinal.criteria.base import Episodes, Step
 from rllib_ordinal.envs.finite import RandomMDP
+from rllib_ordinal.replay import tally
+from rllib_ordinal.replay.rows import TERMINATED
 from rllib_ordinal.training.explorer import Explorer
 from rllib_ordinal.training.local import LocalRun
 
@@ -59,6 +61,41 @@ def test_sarsa_values_the_exploring_policy(settings, chance):
 def test_blackjack(algorithm):
     policy = trained(algorithm, "Blackjack-v1", 20_000, tiers=[-1, 0, 1])
     assert policy.evaluate(2000, seed=0)["episode_return_mean"] > -0.14  # random play: -0.39
+
+
+def test_a_table_holds_the_exact_values_of_what_it_saw():
+    """Value iteration on the counted steps, in plain loops."""
+    run = LocalRun(
+        "OrdinalQLearning",
+        "FrozenLake-v1",
+        criterion="numeric",
+        gamma=0.8,
+        epsilon=1,
+        num_envs_per_env_runner=16,
+        training_intensity=128,
+    )
+    run.train(3000)
+    rows, seen = run.trainer.replay.segment(0, run.trainer.replay.end), {}
+    for row in np.flatnonzero(rows["previous"] >= 0):
+        cell = int(rows["part0"][rows["previous"][row], 0]), rows["action"][row]
+        seen.setdefault(cell, []).append(
+            (rows["reward"][row], int(rows["part0"][row, 0]), rows["kind"][row] != TERMINATED)
+        )
+    q = np.zeros((16, 4))
+    for _ in range(60):
+        best = q.max(1)
+        for cell, steps in seen.items():
+            q[cell] = np.mean([reward + 0.8 * goes_on * best[to] for reward, to, goes_on in steps])
+    assert q.max() > 0.1
+    np.testing.assert_allclose(run.agent.model.values[..., 0], q, atol=1e-5)
+
+
+def test_a_full_tally_forgets_at_random(monkeypatch):
+    monkeypatch.setattr(tally, "LIMIT", 300)
+    run = LocalRun("OrdinalQLearning", "Blackjack-v1", tiers=[-1, 0, 1], num_envs_per_env_runner=8)
+    run.train(4000)
+    assert 100 < len(run.trainer.get_state()["fitter"]["tally"]["counts"]) <= 300
+    np.testing.assert_allclose(run.agent.model.values.sum(-1), 1)
 
 
 def test_frozen_lake_with_defaults():

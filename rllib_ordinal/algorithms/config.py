@@ -44,7 +44,7 @@ _MULTI_AGENT = "Multi-agent training is not supported."
 _INSTEAD = {
     "model": "Use model_config, or .rl_module(model_config=...).",
     "num_gpus": "Use num_gpus_per_learner.",
-    "hiddens": "List all layers in model_config's fcnet_hiddens.",
+    "hiddens": "Use model_config's head_fcnet_hiddens.",
     "exploration_config": "Use epsilon.",
     "evaluation_duration_unit": "Evaluation always plays whole episodes.",
     "observation_filter": "Use observation_scaling: running.",
@@ -242,8 +242,6 @@ def _explained(problem: Problem) -> Problem:
     last = str(problem.path[-1]) if problem.path else ""
     if "lstm" in last or "attention" in last or last == "max_seq_len":
         return problem._replace(message=_RECURRENT)
-    if last == "head_fcnet_hiddens":
-        return problem._replace(message=_INSTEAD["hiddens"])
     return problem
 
 

@@ -25,7 +25,7 @@ class Crew:
         self._actors: dict[int, Any] = dict(self._manager.actors())
         self._working: dict[int, Any] = {}
         self._away: dict[int, Any] = {}
-        self._hung = False
+        self._hung = self._just_lost = False
         self.remote = bool(self._actors)
         self.restarts = 0
 
@@ -39,12 +39,14 @@ class Crew:
 
     def present(self) -> list[int]:
         """The runners that can take work. With none left, the local one, number 0, steps in."""
-        if self._away:
-            self._look_for_returns(
-                0 if self.healthy else self._config.env_runner_health_probe_timeout_s
-            )
-        while self._hung and not self.healthy:  # the local runner might hang too, for good
-            self._look_for_returns(self._config.env_runner_health_probe_timeout_s)
+        if self._away:  # only a fresh loss of the last runner is worth waiting for
+            waits = self._just_lost and not self.healthy
+            self._look_for_returns(self._config.env_runner_health_probe_timeout_s * waits)
+        self._just_lost = False
+        if self._hung and not self.healthy:  # the local runner might hang too, and for good
+            self._look_for_returns(self._config.env_runner_restore_timeout_s)
+            if not self.healthy:
+                raise RuntimeError("The environment hung, and no env runner has come back.")
         return [index for index in self._actors if index not in self._away] or [0]
 
     def send(self, method: str, arguments: Mapping[int, tuple], state: Any) -> None:
@@ -84,12 +86,10 @@ class Crew:
         if not (self._config.restart_failed_env_runners or self._config.ignore_env_runner_failures):
             raise RuntimeError(failure)
         self._manager.set_actor_state(index, healthy=False)
-        self._ping(index)
-        return Outcome(None, failure)
-
-    def _ping(self, index: int) -> None:
+        self._just_lost = True
         # With retries, the call waits out a restart instead of failing during it.
         self._away[index] = self._actors[index].ping.options(max_task_retries=-1).remote()
+        return Outcome(None, failure)
 
     def _look_for_returns(self, timeout: float) -> None:
         ray.wait(list(self._away.values()), timeout=timeout)
@@ -104,7 +104,6 @@ class Crew:
                 except RayError:
                     logger.warning("Env runner %d cannot be restarted.", index)
                     del self._actors[index]
-        self._hung &= bool(self._actors)
         if returned:
             self.restarts += len(returned)
             self._on_return(returned)

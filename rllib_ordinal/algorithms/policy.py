@@ -1,5 +1,6 @@
 """The policy classes: RLModules for RLlib, and what `load_policy` hands to users."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,10 @@ from rllib_ordinal.training.evaluation import play
 from rllib_ordinal.training.explorer import Explorer
 from rllib_ordinal.training.trainer import torch_threads
 
+# Every RLModule warns of an argument that RLlib itself passes.
+logging.getLogger("ray._common.deprecation").addFilter(
+    lambda record: "RLModule(config=[RLModuleConfig object])" not in record.getMessage()
+)
 _ARGUMENTS = {MASK_KEY: "action_mask", STEP_KEY: "step", RETURN_KEY: "episode_return"}
 
 

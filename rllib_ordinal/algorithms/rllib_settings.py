@@ -78,6 +78,7 @@ class RLlibSettings(Group):
     max_num_env_runner_restarts: Count = 0
     num_consecutive_env_runner_failures_tolerance: Count = 0
     env_runner_health_probe_timeout_s: Positive = 1
+    env_runner_restore_timeout_s: Positive = 1
 
     def conflicts(self) -> Iterator[Problem]:
         if not isinstance(self.env, str | type | None):

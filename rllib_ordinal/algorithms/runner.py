@@ -76,7 +76,7 @@ class ColumnRunner(SingleAgentEnvRunner):
                 self.pool.close()
 
     def sample(self, **kwargs: Any) -> Any:
-        self._sampler = None  # its episodes cannot go on once RLlib has stepped the environments
+        self._sampler = self._reader = None  # their episodes cannot go on after this
         return super().sample(**kwargs)
 
     def sample_rows(self, orders: Orders, state: dict[str, Any] | None = None) -> Outcome:
@@ -121,7 +121,7 @@ class ColumnRunner(SingleAgentEnvRunner):
             internals.restart_episodes(self, streams.seeds(rng, 1)[0])
         self.module.explorer = Explorer(agent, self.num_envs, rng)
         self.module.explorer.epsilon = orders.epsilon
-        return self._reader.read(self.sample(num_timesteps=orders.steps, explore=True))
+        return self._reader.read(super().sample(num_timesteps=orders.steps, explore=True))
 
     def _play(self, count: int, seed: int, turn: int) -> Any:
         rng = streams.stream(seed, streams.EVALUATION, self.worker_index or 0, turn)
@@ -129,5 +129,5 @@ class ColumnRunner(SingleAgentEnvRunner):
         if not self._episodes:
             return play(agent, self.pool, count, seeds, self._blueprint.longest_episode)
         internals.restart_episodes(self, seeds[0])
-        episodes = self.sample(num_episodes=count, explore=False)
+        episodes = super().sample(num_episodes=count, explore=False)
         return whole_episodes(EpisodeReader(agent, self.pool.tiers, 0).read(episodes))

@@ -39,7 +39,7 @@ class Dense:
         self._activation = shape.fcnet_activation
         self._affine: Any = torch.baddbmm if self._separate else torch.addmm
         self._product: Any = torch.bmm if self._separate else torch.mm
-        sizes = [inputs, *shape.fcnet_hiddens]
+        sizes = [inputs, *shape.fcnet_hiddens, *shape.head_fcnet_hiddens]
         group = (self._heads,) if self._separate else ()
         outputs = width if self._separate else self._heads * width
         self._shapes = [((*group, m, n), (*group, 1, n)) for m, n in pairwise(sizes)]

@@ -14,6 +14,7 @@ from rllib_ordinal.arrays import Array, cast, namespace
 from rllib_ordinal.errors import OrdinalError
 
 MASK_KEY = "action_mask"
+_BYTES = (np.dtype("uint8"), np.dtype("bool"))
 _EXACT = 2**24  # whole numbers up to here survive float32
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -52,7 +53,7 @@ class Part:
         self.low = np.concatenate([leaf.low for leaf in leaves])
         self.high = np.concatenate([leaf.high for leaf in leaves])
         self.shape = leaves[0].shape if image or stacked else self.low.shape
-        small = all(leaf.dtype in (np.uint8, np.bool_) for leaf in leaves)
+        small = all(leaf.dtype in _BYTES for leaf in leaves)
         self.dtype = "uint8" if small else "float32"
         self.categorical = self.columns(lambda leaf: leaf.categorical)
         self.whole = self.columns(lambda leaf: leaf.dtype.kind != "f")
@@ -160,6 +161,12 @@ class Observations:
                 raise self._misfit(f"{leaf.name} is not made of numbers")
             if array.shape[1:] != leaf.shape or not array.ndim:
                 raise self._misfit(f"{leaf.name} has shape {array.shape[1:]}, not {leaf.shape}")
+            if (
+                leaf.dtype in _BYTES
+                and array.dtype not in _BYTES
+                and (array != array.clip(0, 255).round()).any()
+            ):
+                raise self._misfit(f"{leaf.name} holds something other than bytes, 0 to 255")
             arrays.append(array)
         packed = self.join(arrays)
         for part, values in zip(self.parts, packed.parts, strict=True):

@@ -68,7 +68,7 @@ class Tally:
             self.counts = np.pad(self.counts, spare)
         self._entries[places] = new
         np.add.at(self.counts, places, 1)
-        if len(known) > LIMIT:
+        while len(self._known) > LIMIT:
             counts = rng.binomial(self.counts, 0.5)
             kept = {"entries": self._entries[counts > 0], "counts": counts[counts > 0]}
             self.set_state(kept | {"planned": 0, "place": 0})

@@ -80,7 +80,9 @@ class Progress:
         piece = begins.cumsum() - 1  # a piece is one episode's rows in this round
         sums = np.stack([np.bincount(piece, rows.reward * stepped), np.bincount(piece, stepped)], 1)
         if len(going_on):
-            sums[piece[going_on]] += [self._open[lane] for lane in rows.lane[going_on].tolist()]
+            sums[piece[going_on]] += [
+                self._open.get(lane, (0, 0)) for lane in rows.lane[going_on].tolist()
+            ]
         self._open.update(zip(rows.lane[lasts].tolist(), sums[piece[lasts]].tolist(), strict=True))
         if self._settings.episodic and sums[:, 1].max() > self._longest:
             raise never_ends(self._longest)
