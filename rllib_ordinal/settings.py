@@ -51,7 +51,8 @@ def scheduled(schedule: Any, when: float) -> float:
     """A constant, or the value of a piecewise linear `[[step, value], ...]` at step `when`."""
     if not isinstance(schedule, list | tuple):
         return schedule
-    return float(np.interp(when, *zip(*schedule, strict=True)))
+    steps, levels = zip(*schedule, strict=True)
+    return float(np.interp(when, steps, levels))
 
 
 def _or_auto(value: Any) -> Any:
@@ -88,7 +89,7 @@ def _bins(value: Any) -> Any:
             raise ValueError("Give a count of bins, or a count or a list of edges per dimension.")
     if not isinstance(value, list | tuple):
         return int(value)
-    return [int(entry) if isinstance(entry, Real) else list(map(float, entry)) for entry in value]
+    return [list(map(float, entry)) if np.ndim(entry) else int(entry) for entry in value]
 
 
 Class = Annotated[Any, AfterValidator(_class)]

@@ -185,7 +185,7 @@ class BaseConfig(AlgorithmConfig):
         return AlgorithmConfig.get_state(self._without_run())
 
     def _without_run(self) -> Self:
-        plain = copy.copy(self)
+        plain: Any = copy.copy(self)
         vars(plain).update(blueprint=None, weights_seed=0)
         return plain
 

@@ -36,6 +36,8 @@ class Outcome(NamedTuple):
 class ColumnRunner(SingleAgentEnvRunner):
     """`sample_rows` and `evaluate` use RLlib's `sample` only for connectors and callbacks."""
 
+    env: Any
+
     def make_env(self) -> None:
         self.stop()
         config = self.config

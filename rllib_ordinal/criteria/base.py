@@ -86,7 +86,9 @@ class Criterion:
         """What `count` exploring episodes each play for, if not for the usual thing."""
         return None
 
-    def goal_scores(self, values: np.ndarray, mask: Any, goals: np.ndarray) -> np.ndarray:
+    def goal_scores(
+        self, values: np.ndarray, mask: Any, goals: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """`scores` for states whose episodes play for `goals` [B]."""
         raise NotImplementedError
 

@@ -9,6 +9,7 @@ from rllib_ordinal.arrays import Array, like, masked, near_best
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
 from rllib_ordinal.tiers import quantile_tier
 
+_DOUBT = 0.1  # in logits
 _RARE = 0.1  # exploration attends most to the tiers that have about this chance
 
 
@@ -136,8 +137,12 @@ class AllThresholds(Quantile):
         column = self._target - 1
         return self._play(values[..., column], values, like(self._closeness[column], values), mask)
 
-    def goal_scores(self, values: np.ndarray, mask: Any, goals: np.ndarray) -> np.ndarray:
+    def goal_scores(
+        self, values: np.ndarray, mask: Any, goals: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         chance = values[np.arange(len(goals)), :, goals]
+        if not self.settings.tabular:  # no visit counts: jitter lets near rivals be tried instead
+            chance += _DOUBT * chance * (1 - chance) * rng.standard_normal(chance.shape, np.float32)
         return self._play(chance, values, self._closeness[goals][:, None], mask)
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray:

@@ -81,13 +81,13 @@ class Pool:
             if not math.isfinite(reward):
                 raise bad_reward(reward)
             steps += 1
-            rewards[lane], kinds[lane] = reward, STEP
+            rewards[lane], kinds[lane] = float(reward), STEP
             if terminated or truncated:
                 # A step that does both has terminated, whatever a tier says about truncation.
                 kinds[lane], ended[lane] = TERMINATED if terminated else TRUNCATED, True
             if self._grade and (ended[lane] or not self._episodic):
                 cut_off = kinds[lane] == TRUNCATED
-                tiers[lane] = self._grade(float(reward), bool(terminated), cut_off, info)
+                tiers[lane] = self._grade(rewards[lane], bool(terminated), cut_off, info)
             if not self._masked and MASK_KEY in info:
                 raise OrdinalError(f"A step gave info[{MASK_KEY!r}], so reset must give one too.")
         return Tick(observations, kinds, rewards, tiers, steps)
@@ -115,6 +115,6 @@ class NativePool(Pool):
         if not math.isfinite(total := rewards.sum()):
             raise bad_reward(total)
         kinds = np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, self._going))
-        steps = np.count_nonzero(self._going)
+        steps = int(np.count_nonzero(self._going))
         self._going = kinds <= STEP
         return Tick(observations, kinds, rewards.copy(), self._ungraded, steps)

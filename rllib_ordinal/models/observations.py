@@ -199,14 +199,15 @@ def _leaves(space: spaces.Space, path: tuple) -> Iterator[Leaf]:
         return
     low: Any
     high: Any
+    shape = space.shape or ()
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
     elif isinstance(space, spaces.MultiBinary):
-        low, high = np.zeros(space.shape), np.ones(space.shape)
+        low, high = np.zeros(shape), np.ones(shape)
     elif isinstance(space, spaces.Discrete):
-        low, high = space.start, space.start + space.n - 1
+        low, high = space.start, int(space.start) + int(space.n) - 1
     elif isinstance(space, spaces.MultiDiscrete):
-        low, high = space.start, space.start + space.nvec - 1
+        low, high = space.start, np.add(space.start, space.nvec, dtype=float) - 1
     else:
         raise OrdinalError(
             f"The observation{''.join(f'[{step!r}]' for step in path)} is a "
@@ -217,4 +218,4 @@ def _leaves(space: spaces.Space, path: tuple) -> Iterator[Leaf]:
     low, high = (np.ravel(bound).astype(float) for bound in (low, high))
     if categorical and max(-low.min(), high.max()) > _EXACT:
         raise OrdinalError(f"{space} goes past the limit of {_EXACT:,}. Split it into several.")
-    yield Leaf(path, space.shape, np.dtype(space.dtype), low, high, categorical)
+    yield Leaf(path, shape, np.dtype(space.dtype), low, high, categorical)

@@ -35,6 +35,13 @@ class Tally:
     Past `LIMIT` distinct steps, each step that was counted is forgotten with chance 1/2.
     """
 
+    counts: np.ndarray
+    _entries: np.ndarray
+    _known: dict[bytes, int]
+    _sweeps: list[Sweep]
+    _planned: int
+    _place: int
+
     def __init__(self, actions: int, masked: bool, batch: int) -> None:
         self._actions, self._masked, self._batch = actions, masked, batch
         self._width = _MASK + masked * -(-actions // 64)

@@ -38,7 +38,7 @@ def play(agent: Agent, pool: Pool, count: int, seeds: Sequence[int], max_steps: 
         now = recording.add(tick._replace(kind=kind), actions)
         ages += kind == STEP
         if (ended := (kind > STEP) & (kind != IDLE) | (ages >= max_steps)).any():
-            for lane in np.flatnonzero(ages >= max_steps):
+            for lane in np.flatnonzero(ages >= max_steps).tolist():
                 pool.cut(lane)
             ages[ended] = 0
             owed -= ended

@@ -26,7 +26,7 @@ class Explorer:
     def begin_episodes(self, lanes: np.ndarray) -> None:
         """Gives the marked lanes new goals."""
         if self.goals is not None and (count := np.count_nonzero(lanes)):
-            self.goals[lanes] = self.agent.criterion.draw_goals(self.rng, count)
+            self.goals[lanes] = self.agent.criterion.draw_goals(self.rng, int(count))
 
     def act(self, packed: Packed) -> np.ndarray:
         # Of the candidates, the action with the highest draw is taken.
@@ -42,7 +42,7 @@ class Explorer:
             if self.goals is None:
                 best = near_best(criterion.scores(values, mask), mask)
             else:
-                best = near_best(criterion.goal_scores(values, mask, self.goals), mask)
+                best = near_best(criterion.goal_scores(values, mask, self.goals, self.rng), mask)
             if wandering:
                 best |= wanders if candidates is None else wanders & candidates
             candidates = best
