@@ -24,7 +24,10 @@ class Folder:
             path, filesystem = path.path, path.filesystem
         path = os.fspath(path)
         if filesystem is None and "://" in path:
-            filesystem, path = fs.FileSystem.from_uri(path)
+            try:
+                filesystem, path = fs.FileSystem.from_uri(path)
+            except (ValueError, OSError) as error:
+                raise OrdinalError(f"Cannot open the URI: {error}") from error
         self.filesystem = filesystem or fs.LocalFileSystem()
         self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
         self.path = Path(path).expanduser().absolute().as_posix() if self.is_local else path

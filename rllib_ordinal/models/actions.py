@@ -31,7 +31,7 @@ class Actions:
                 f"{space} has {self.count:,} actions, more than the limit of {MAX_ACTIONS:,}."
             )
         grid = np.stack(np.unravel_index(np.arange(self.count), self._sizes), -1) + self._start
-        self.table: np.ndarray = grid.reshape(self.count, *space.shape).astype(space.dtype)
+        self.table: np.ndarray = grid.reshape(self.count, *(space.shape or ())).astype(space.dtype)
 
     def action(self, number: int) -> Any:
         return int(self.table[number]) if self._single else self.table[number].copy()
