@@ -25,7 +25,7 @@ def find(name: Any, base: type | None = None, imports: bool = True) -> Any:
     if isinstance(name, str):
         if "<" in name:
             raise OrdinalError(
-                f"{name!r} was defined inside a function and has no importable name. Pass it to "
+                f"{name!r} has no importable name, so the policy could not store it. Pass it to "
                 "load_policy as wrappers, tier_function, criterion or encoder."
             )
         module, _, attribute = name.rpartition(":" if ":" in name else ".")

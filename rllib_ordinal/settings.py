@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from numbers import Real
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 import pydantic
@@ -114,9 +114,13 @@ class Group(pydantic.BaseModel):
         # Pydantic names the branches of a union in the path.
         path = tuple(s for s in error["loc"] if "[" not in str(s) and s not in ("str", "callable"))
         if error["type"] == "extra_forbidden":
-            known = cls.defaults()
+            group: Any = cls
             for step in path[:-1]:
-                known = known[step]
+                kind = next(
+                    f.annotation for k, f in group.model_fields.items() if step in (k, f.alias)
+                )
+                group = (get_args(kind) or [kind])[0]
+            known = group.defaults()
             hint = suggestion(path[-1], known) or (
                 f" Known: {', '.join(known)}." if path[1:] else ""
             )

@@ -70,7 +70,11 @@ class NamedTiers(Tiers):
 
     def grade(self, reward: float, terminated: bool, truncated: bool, info: Mapping) -> int:
         function = self._function
-        name = function(reward, terminated, truncated, info) if function else info.get("tier")
+        try:
+            name = function(reward, terminated, truncated, info) if function else info.get("tier")
+        except Exception as error:  # or the step would be dropped, as an environment's failure
+            step = _show(reward, terminated, truncated, info)
+            raise OrdinalError(f"{step} made tier_function raise {error!r}.") from error
         try:
             return self._ranks[name]
         except (KeyError, TypeError):
@@ -98,7 +102,7 @@ class _Condition:
             (self.reward is None or self.reward[0] <= reward <= self.reward[1])
             and self.terminated in (None, terminated)
             and self.truncated in (None, truncated)
-            and all(key in info and info[key] == value for key, value in self.info.items())
+            and all(key in info and _equal(info[key], value) for key, value in self.info.items())
         )
 
 
@@ -266,6 +270,10 @@ def _faults(tier: Mapping) -> list[Problem]:
     elif not _is_finite(reward):
         faults.append(Problem(("reward",), "Must be a finite number, or {min: ..., max: ...}."))
     return faults
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b
 
 
 def _refusal(message: str) -> SettingsError:

@@ -109,11 +109,31 @@ def test_a_connector_may_not_swallow_the_mask():
         config.env_runners(env_to_module_connector=lambda *_: FlattenObservations()).build_algo()
 
 
-@pytest.mark.parametrize("mode", ["sync", "vector_entry_point"])
+@pytest.mark.parametrize("mode", ["sync", "async", "vector_entry_point"])
 def test_vectorize_modes(mode):
     algo = build("DeepQQLearning", env="CartPole-v1", tiers=CARTPOLE, gym_env_vectorize_mode=mode)
     assert 9 < algo.train()["env_runners"]["episode_len_mean"] <= 500
     assert algo.get_module().observation_space["episode_step"] == gym.spaces.Box(0, 500, (), int)
+
+
+def test_errors_that_are_not_the_environments_are_not_retried():
+    def grade(reward, terminated, truncated, info):
+        return info["missing"] if reward else "lost"
+
+    with pytest.raises(OrdinalError, match="tier_function raise KeyError"):
+        build("QQLearning", tiers=["lost", "won"], tier_function=grade).train()
+    with pytest.raises(ZeroDivisionError):
+        build("QQLearning", callbacks_on_episode_end=lambda **_: 1 / 0).train()
+
+
+def test_rllibs_loop_also_caps_evaluation_and_gives_up_on_a_broken_environment():
+    slow = {"callbacks_on_episode_end": lambda **_: None}
+    algo = build(
+        "OrdinalQLearning", env="CliffWalking-v1", tiers=[-100, -1], max_episode_length=20, **slow
+    )
+    assert algo.evaluate()["env_runners"]["episode_len_max"] == 20
+    with pytest.raises(RuntimeError, match="failed 11 times in a row"):
+        build("QQLearning", env=Flaky, env_config={"how": "raise", "at": 1}, **slow).train()
 
 
 def test_an_environment_that_raises_now_and_then_is_replaced():

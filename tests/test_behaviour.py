@@ -197,6 +197,47 @@ def test_wrappers_are_applied_and_stored(algorithm, tmp_path):
     assert solves(load_policy(tmp_path), Cue())
 
 
+class Fussy(Cue):
+    def __init__(self, n_contexts=4, **given):
+        super().__init__("box")
+        self.given = given | {"n_contexts": n_contexts}
+
+
+def test_env_config_and_wrapper_arguments_come_back_as_they_were(tmp_path):
+    config = {"goal": (3, 0), "doors": {1: [np.ones(2, "i1")], (2, 3): None}}
+    wrappers = [{gym.wrappers.ReshapeObservation: {"shape": [2, 1]}}]
+    trained("QQLearning", Fussy, 10, tiers=[0, 1], env_config=config, wrappers=wrappers).save(
+        tmp_path
+    )
+    policy = load_policy(tmp_path)
+    assert repr(policy.make_env().given) == repr(config | {"n_contexts": 4})
+    assert policy.wrap(Fussy()).observation_space.shape == (2, 1)
+
+    wrappers = [{gym.wrappers.TransformReward: {"func": abs}}]
+    trained("QQLearning", Fussy, 10, tiers=[0, 1], env_config={"x": abs}, wrappers=wrappers).save(
+        tmp_path
+    )
+    with pytest.raises(OrdinalError, match="environment could not be stored"):
+        load_policy(tmp_path).evaluate()
+    with pytest.raises(OrdinalError, match="Pass wrappers to load_policy"):
+        load_policy(tmp_path).wrap(Fussy())
+    assert load_policy(tmp_path, wrappers=wrappers).evaluate(3, env=Fussy())["episodes"] == 3
+
+
+def test_a_vector_env_keeps_its_members_time_limit():
+    run = LocalRun(
+        "QQLearning", lambda: SyncVectorEnv([lambda: gym.make("FrozenLake-v1")]), tiers=[0, 1]
+    )
+    assert run.blueprint.view.step_limit == 100
+
+
+def test_explain_claims_nothing_about_a_state_never_seen():
+    policy = trained("OrdinalQLearning", "FrozenLake8x8-v1", 10, tiers=[0, 1])
+    assert [(each["considered"], each["tiers"]) for each in policy.explain(62)] == [
+        (False, None)
+    ] * 4
+
+
 class Encoder(nn.Sequential):
     def __init__(self, shape):
         super().__init__(nn.Linear(shape[0], 8), nn.BatchNorm1d(8))

@@ -131,6 +131,15 @@ def test_damage_is_named_and_restores_nothing(damage, tmp_path):
     assert algo.progress.steps >= 2000
 
 
+def test_saving_to_a_uri(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    algo = build("QQLearning")
+    algo.train()
+    checkpoint = algo.save("mock:///bucket/checkpoint").checkpoint
+    assert_same(load_policy(checkpoint).get_state(), algo.get_module().get_state())
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_trial_gives_its_newest_complete_checkpoint(tmp_path):
     algo = build("QQLearning", evaluation_interval=1)
     for number in range(2):

@@ -32,6 +32,7 @@ from rllib_ordinal import (
         (OrdinalDQNConfig, {"model_config": {"use_lstm": True}}, "Recurrent"),
         (OrdinalDQNConfig, {"policies": {"a", "b"}}, "Multi-agent"),
         (OrdinalDQNConfig, {"evaluation_config": {"explore": True}}, "explore"),
+        (OrdinalDQNConfig, {"evaluation_config": {"env_confg": {}}}, "Did you mean 'env_config'"),
         (OrdinalQLearningConfig, {"double_q": True}, "Does nothing"),
         (OrdinalQLearningConfig, {"model_config": {"fcnet_hiddens": [3]}}, "Does nothing"),
         (OrdinalQLearningConfig, {"num_learners": 2}, "one learner"),
@@ -79,6 +80,14 @@ def test_settings_survive_the_trip_through_a_dict():
     assert settings == config.survey().settings
     assert (settings.tiers, settings.train_batch_size_per_learner) == ([-1, 0], 17)
     assert (settings.network.fcnet_hiddens, settings.replay_buffer_config.capacity) == ([5], 999)
+
+
+def test_model_config_in_rllibs_other_forms():
+    config = OrdinalDQNConfig().environment("Acrobot-v1", tiers=[-1, 0])
+    network = config.rl_module(model_config=DefaultModelConfig()).survey().settings.network
+    assert (network.fcnet_hiddens, network.fcnet_activation) == ([256, 256], "tanh")
+    grid = {"grid_search": [{"fcnet_hiddens": [3]}, {"fcnet_hiddens": [4]}]}
+    assert config.rl_module(model_config=grid).to_dict()["_model_config"] == grid
 
 
 def test_faults_that_need_the_environment():

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -25,7 +25,7 @@ from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLli
 from rllib_ordinal.algorithms.runner import ColumnRunner
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
-from rllib_ordinal.settings import SETTINGS, Settings
+from rllib_ordinal.settings import SETTINGS, NetworkShape, Settings
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.blueprint import Blueprint
 from rllib_ordinal.training.trainer import Trainer
@@ -122,9 +122,9 @@ class BaseConfig(AlgorithmConfig):
         if isinstance(value, np.ndarray):
             return value.tolist()
         if dataclasses.is_dataclass(value) and not isinstance(value, type):  # DefaultModelConfig
-            usual = vars(type(value)())
-            value = {name: each for name, each in vars(value).items() if each != usual[name]}
-        if key not in _MERGED or not isinstance(value, Mapping):
+            usual, read = vars(type(value)()), NetworkShape.model_fields
+            value = {k: each for k, each in vars(value).items() if k in read or each != usual[k]}
+        if key not in _MERGED or not isinstance(value, Mapping) or "grid_search" in value:
             return value
         merged = {**getattr(self, key), **value}
         if isinstance(merged.get("type"), type):
@@ -199,21 +199,21 @@ class BaseConfig(AlgorithmConfig):
             for hook in _EPISODE_HOOKS
         )
 
-    def env_maker(self, worker_index: int = 0) -> Iterator[Any]:
-        """New environments, each told its place as RLlib tells it."""
+    def make_env(self, worker_index: int = 0, vector_index: int = 0) -> Any:
+        """A new environment, told its place as RLlib tells it."""
         env, config = internals.registered_env(self.env), dict(self.env_config)
         if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
             config["num_envs"] = self.num_envs_per_env_runner
-        for index in range(self.num_envs_per_env_runner):
-            context = EnvContext(config, worker_index, index, num_workers=self.num_env_runners)
-            yield make_env(env, context)
+        return make_env(
+            env, EnvContext(config, worker_index, vector_index, num_workers=self.num_env_runners)
+        )
 
     def survey(self) -> Blueprint:
         """Makes one environment, to learn its spaces, tiers, mask and time limit."""
         return Blueprint.survey(
             self.algorithm,
             self._settings_class().read(self._given()),
-            next(self.env_maker()),
+            self.make_env(),
             env=self.env,
             env_config=dict(self.env_config),
             connectors=internals.has_connectors(self),

@@ -70,7 +70,10 @@ class Crew:
             if reference not in done:
                 self._hung = self._config.restart_failed_env_runners
                 ray.kill(self._actors[index], no_restart=False)
-                why = f"gave no answer in {timeout:g} s (sample_timeout_s or its evaluation twin)"
+                why = (
+                    f"gave no answer in {timeout:g} s. If the environment is only slow, lower "
+                    "rollout_fragment_length or raise sample_timeout_s (evaluation_sample_timeout_s)."
+                )
                 outcomes.append(self._lose(index, why))
                 continue
             try:

@@ -48,7 +48,7 @@ def next_checkpoint(trainable: Any) -> Any:
 
 
 def saved(trainable: Any, checkpoint: Any) -> Any:
-    """What `Trainable.save` returns for a checkpoint that is in Tune's storage."""
-    storage = trainable._storage
-    storage.persist_artifacts(force=storage.sync_config.sync_artifacts_on_checkpoint)
+    """What `Trainable.save` returns for a checkpoint that is written already."""
+    if storage := trainable._storage:
+        storage.persist_artifacts(force=storage.sync_config.sync_artifacts_on_checkpoint)
     return _TrainingResult(checkpoint, dict(trainable._last_result or {}))

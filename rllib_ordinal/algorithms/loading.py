@@ -25,7 +25,11 @@ def load_policy(
     Loading runs no code from the folder. Your own criterion or encoder must be imported already,
     unless `imports` is on, or be passed among `settings`, which replace the stored ones.
     """
-    folder = find_policies(path)[0]
+    folder, *others = find_policies(path)
+    if others and folder.name != checkpoints.BEST_POLICY:
+        logger.warning(
+            "No trial was evaluated, so none is known to be best: set evaluation_interval."
+        )
     if Folder(path).path not in (folder.path, folder.path.rpartition("/")[0]):
         logger.warning("Taking the policy in %s", folder)
     policy = from_weights(*stored.load(folder, imports, settings), source=str(folder))

@@ -12,6 +12,7 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.env_context import EnvContext
 
 from rllib_ordinal.algorithms import internals
 from rllib_ordinal.analysis.summary import summarise
@@ -107,19 +108,26 @@ class Policy(TorchRLModule):
     ) -> list[dict[str, Any]]:
         """For each action: whether it is `chosen`, its `score`, and its chance of each of `tiers`.
 
-        An action that is illegal, or that a table never tried there, is not `considered`.
+        An action that is illegal, or that a table never tried there, is not `considered` and has no
+        `tiers`; one that `avoid` rules out is only not `considered`.
         """
         agent, packed = self.agent, self._pack_one(observation, action_mask, step, episode_return)
         values, mask = agent.options(packed)
         scores, chosen = agent.criterion.shown_scores(values, mask)[0], agent.greedy(packed)[0]
-        considered = np.isfinite(scores) & (True if mask is None else mask[0])
+        visits = agent.model.lookup(packed.parts)[1]
+        known = np.full(len(scores), True) if visits is None else visits[0] > 0
+        if packed.mask is not None:
+            known &= packed.mask[0]
+        considered = np.isfinite(scores) & known
         return [
             {
                 "action": agent.actions.action(number),
                 "chosen": bool(number == chosen),
                 "considered": bool(considered[number]),
                 "score": float(scores[number]) if considered[number] else None,
-                **agent.criterion.explain(values[0, number]),
+                **(
+                    agent.criterion.explain(values[0, number]) if known[number] else {"tiers": None}
+                ),
             }
             for number in range(agent.actions.count)
         ]
@@ -182,7 +190,11 @@ class Policy(TorchRLModule):
         blueprint = self.agent.blueprint
         if blueprint.env is None:
             raise OrdinalError("The environment could not be stored with the policy: pass one.")
-        return make_env(internals.registered_env(blueprint.env), blueprint.env_config, **arguments)
+        return make_env(
+            internals.registered_env(blueprint.env),
+            EnvContext(blueprint.env_config, worker_index=0),
+            **arguments,
+        )
 
     def evaluate(
         self,
@@ -197,9 +209,10 @@ class Policy(TorchRLModule):
             raise OrdinalError(f"episodes must be at least 1, not {episodes}.")
         blueprint = self.agent.blueprint
         if env is None:
-            pool = blueprint.pool(min(episodes, 16), self.make_env)
+            mode = "auto" if internals.registered_env(blueprint.env) == blueprint.env else "sync"
+            pool = blueprint.pool(min(episodes, 16), lambda _: self.make_env(), mode)
         else:
-            pool = blueprint.pool(1, lambda: env)
+            pool = blueprint.pool(1, lambda _: env)
         seeds = streams.seeds(np.random.default_rng(seed), pool.size)
         try:
             with torch_threads(blueprint.settings):

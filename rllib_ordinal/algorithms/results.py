@@ -1,4 +1,4 @@
-"""The result of a training iteration. docs/results.md defines each key."""
+"""The result of a training iteration. docs/settings.md defines each key."""
 
 import math
 from typing import Any

@@ -23,6 +23,9 @@ from rllib_ordinal.training.explorer import Explorer
 from rllib_ordinal.training.sampler import LANES_PER_WORKER, Orders, Sampler
 from rllib_ordinal.training.trainer import torch_threads
 
+# An error that came through none of these is not the environment's, and is never retried.
+_ENVIRONMENT_CALLS = {"make_env", "reset", "step", "_try_env_step"}
+
 
 class Outcome(NamedTuple):
     """What a runner brings back. After a `failure`, `data` is what it had until then, or None."""
@@ -38,6 +41,12 @@ class ColumnRunner(SingleAgentEnvRunner):
 
     env: Any
 
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        # RLlib's own loop would retry a broken environment for ever; `_attempt` lets it be counted.
+        self._tolerant = config.restart_failed_sub_environments
+        self.config.restart_failed_sub_environments = False
+
     def make_env(self) -> None:
         self.stop()
         config = self.config
@@ -45,9 +54,17 @@ class ColumnRunner(SingleAgentEnvRunner):
         blueprint = config.blueprint or config.survey()
         self._blueprint = replace(blueprint, env=config.env, env_config=config.env_config)
         mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
-        make = partial(next, config.env_maker(self.worker_index or 0))
-        if self._episodes and mode == "auto":
+        if mode == "auto" and (
+            self._episodes or internals.registered_env(config.env) != config.env
+        ):
             mode = "sync"
+
+        def make(index: int) -> Any:
+            env = config.make_env(self.worker_index or 0, index)
+            if self._episodes and config.in_evaluation and isinstance(env, gym.Env):
+                return gym.wrappers.TimeLimit(env, blueprint.longest_episode)
+            return env
+
         self.pool = pool = self._blueprint.pool(config.num_envs_per_env_runner, make, mode)
         if isinstance(pool, NativePool):
             vector = pool.vector
@@ -99,8 +116,9 @@ class ColumnRunner(SingleAgentEnvRunner):
                 data = work()
         except OrdinalError:
             raise
-        except Exception:
-            if not self.config.restart_failed_sub_environments:
+        except Exception as error:
+            calls = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
+            if not self._tolerant or calls.isdisjoint(_ENVIRONMENT_CALLS):
                 raise
             data = self._sampler.collect() if self.env is not None and self._sampler else None
             self.stop()

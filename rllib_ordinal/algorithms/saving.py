@@ -111,7 +111,10 @@ class SavingAlgorithm(Algorithm):
         """Under Tune, writes straight to its storage: a copy would unshare the replay segments."""
         checkpoint = None if checkpoint_dir else internals.next_checkpoint(self)
         if checkpoint is None:
-            return super().save(checkpoint_dir and Folder(checkpoint_dir).path)
+            folder = checkpoint_dir and Folder(checkpoint_dir)
+            if not folder or folder.is_local:
+                return super().save(folder and folder.path)
+            checkpoint = tune.Checkpoint(folder.path, folder.filesystem)
         self.save_to_path(checkpoint)
         return internals.saved(self, checkpoint)
 

@@ -1,5 +1,6 @@
 """Makes environments from the ways people name them."""
 
+import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,9 +11,7 @@ from rllib_ordinal import names
 from rllib_ordinal.errors import OrdinalError
 
 
-def make_env(
-    env: Any, env_config: Mapping | None = None, wrappers: Sequence = (), **make_arguments: Any
-) -> Any:
+def make_env(env: Any, env_config: Mapping | None = None, **make_arguments: Any) -> Any:
     """An environment from a Gymnasium id, `module:Id-v0`, `module.Class`, a class or a function.
 
     As in RLlib, a class or function whose first parameter is a config gets `env_config` whole;
@@ -20,9 +19,8 @@ def make_env(
     """
     if not env:
         raise OrdinalError("No env is given. Name one, such as CartPole-v1 or my_module.MyEnv.")
-    config = env_config if env_config is not None else {}
-    if make_arguments:
-        config = {**config, **make_arguments}
+    config: Any = {} if env_config is None else copy.copy(env_config)  # it may be an EnvContext
+    config.update(make_arguments)
     if isinstance(env, str) and _is_class_name(env):
         env = names.find(env)
     try:
@@ -37,7 +35,7 @@ def make_env(
         raise OrdinalError(f"{env!r} is a multi-agent environment, and those are not supported.")
     if not isinstance(made, gym.Env | gym.vector.VectorEnv):
         raise OrdinalError(f"{env!r} gave a {type(made).__name__}, not a gymnasium.Env.")
-    return made if isinstance(made, gym.vector.VectorEnv) else apply_wrappers(made, wrappers)
+    return made
 
 
 def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
@@ -48,9 +46,17 @@ def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
             raise OrdinalError(
                 f"The arguments of {name!r} could not be stored. Pass wrappers to load_policy."
             )
+        wrapper = names.find(name, gym.Wrapper if isinstance(name, str) else None)
+        # YAML has no tuples, and Gymnasium insists on them for shapes.
+        parameters = inspect.signature(wrapper).parameters
+        tuples = {
+            key: tuple(value)
+            for key, value in arguments.items()
+            if isinstance(value, list) and "tuple" in str(parameters.get(key)).lower()
+        }
         try:
-            env = names.find(name, gym.Wrapper if isinstance(name, str) else None)(env, **arguments)
-        except TypeError as error:
+            env = wrapper(env, **{**arguments, **tuples})
+        except (TypeError, AssertionError) as error:
             raise OrdinalError(f"Cannot apply the wrapper {name!r}: {error}") from error
     return env
 
@@ -79,7 +85,7 @@ def _call(factory: Any, config: Mapping) -> Any:
         inspect.Parameter.KEYWORD_ONLY,
     ):
         first = parameters[0]
-        named_so = any(word in first.name for word in ("conf", "cfg", "ctx", "context"))
+        named_so = first.name.rpartition("_")[2] in ("config", "conf", "cfg", "ctx", "context")
         required = first.default is first.empty and first.kind != first.VAR_POSITIONAL
         fits_keywords = set(config) <= {parameter.name for parameter in parameters}
         if first.name not in config and (

@@ -24,7 +24,7 @@ class Lane(gym.Env):
     def __init__(self, vector: VectorEnv) -> None:
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
-        self.spec = vector.spec
+        self.vector, self.spec = vector, vector.spec
         self.start: Any = None
         self.result: Any = None
 

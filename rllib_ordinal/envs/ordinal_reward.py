@@ -40,6 +40,8 @@ class OrdinalReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not math.isfinite(reward):
             raise bad_reward(reward)
-        rank = self._tiers.grade(float(reward), bool(terminated), bool(truncated), info)
+        rank = self._tiers.grade(
+            float(reward), bool(terminated), bool(truncated and not terminated), info
+        )
         info = {**info, "tier": self.tiers[rank], "env_reward": reward}
         return observation, rank, terminated, truncated, info

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rllib_ordinal.envs.lanes import Lane
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY
 from rllib_ordinal.tiers import RETURN_KEY
@@ -18,6 +19,12 @@ OBSERVATION_KEY, STEP_KEY = "observation", "episode_step"
 def time_limit(env: Any) -> int | None:
     """The shortest time limit around an environment."""
     limits = [getattr(env.spec, "max_episode_steps", None)]
+    if isinstance(env.unwrapped, Lane):  # a vector env's limit may lie in its members
+        vector: Any = env.unwrapped.vector.unwrapped
+        if isinstance(vector, gym.vector.SyncVectorEnv):
+            limits.append(time_limit(vector.envs[0]))
+        elif isinstance(vector, gym.vector.AsyncVectorEnv):
+            limits.append(getattr(vector.get_attr("spec")[0], "max_episode_steps", None))
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
             limits.append(env._max_episode_steps)

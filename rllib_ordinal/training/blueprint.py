@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -93,16 +94,13 @@ class Blueprint:
         env = apply_wrappers(env, self.settings.wrappers)
         return self.view.wrap(env, Actions(self.action_space).count, reports_return)
 
-    def make_env(self, **arguments: Any) -> Any:
-        return make_env(self.env, self.env_config, **arguments)
-
-    def pool(self, size: int, make: Callable[[], Any] | None = None, mode: str = "auto") -> Pool:
+    def pool(self, size: int, make: Callable[[int], Any] | None = None, mode: str = "auto") -> Pool:
         """`size` environments, or the members of one vector env if `make` gives one.
 
         `mode` is RLlib's `gym_env_vectorize_mode`.
         """
-        make = make or self.make_env
-        settings, first = self.settings, make()
+        make = make or (lambda index: make_env(self.env, self.env_config))
+        settings, first = self.settings, make(0)
         plain = self.view == View() and not settings.wrappers
         if isinstance(first, VectorEnv):
             vector, tiers = first, _tiers(settings, first)
@@ -112,11 +110,11 @@ class Blueprint:
             if mode == "auto" and known and plain and not tiers.reads_info and not self.env_config:
                 mode = "vector_entry_point"
             if mode in ("auto", "sync"):
-                others = [self.wrap(make(), self.view.tracks_return) for _ in range(size - 1)]
+                others = [self.wrap(make(i), self.view.tracks_return) for i in range(1, size)]
                 return Pool([wrapped, *others], tiers, settings.episodic, self.masked)
             first.close()
             if mode == "async":
-                vector = gym.vector.AsyncVectorEnv([make] * size)
+                vector = gym.vector.AsyncVectorEnv([partial(make, index) for index in range(size)])
             else:
                 vector = gym.make_vec(self.env, size, "vector_entry_point", **self.env_config)
         lockstep = Lockstep(vector)

@@ -1,7 +1,6 @@
 """A policy as a folder: settings in `policy.json`, weights in an `.npz`, and no pickle."""
 
 import io
-import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -35,12 +34,16 @@ def save(
     folder: Folder, blueprint: Blueprint, weights: Mapping[str, Any], details: Mapping[str, Any]
 ) -> None:
     try:
-        env = json.loads(json.dumps([blueprint.env, dict(blueprint.env_config)], default=_plain))
+        env = [_named(blueprint.env), _encode(dict(blueprint.env_config))]
     except TypeError:  # env_config holds objects, so whoever evaluates must bring the environment
         env = [None, {}]
     settings = blueprint.settings.model_dump(by_alias=True)
+    settings["wrappers"] = list(map(_stored_wrapper, settings["wrappers"]))
+    for group in (settings, settings.get("model_config", {})):
+        for key in group.keys() & {"criterion", "tier_function", "encoder"}:
+            group[key] = _named(group[key])
     index = {name: getattr(blueprint, name) for name in _PLAIN_FIELDS} | {
-        "settings": json.loads(json.dumps(settings, default=_plain_or_marked)),
+        "settings": _encode(settings, _unsaved),
         "view": asdict(blueprint.view),
         "observation_space": _describe(blueprint.observation_space),
         "action_space": _describe(blueprint.action_space),
@@ -57,8 +60,8 @@ def load(
 ) -> tuple[Blueprint, dict[str, np.ndarray]]:
     """`changes` replace stored settings; `encoder` stands for the one in `model_config`."""
     bundle = Bundle(folder, INDEX).open()
-    index = bundle.index
     try:
+        index = _decode(bundle.index)
         given = index["settings"] | dict(changes)
         if network := given.get("model_config"):
             encoder = given.pop("encoder", network["encoder"])
@@ -77,19 +80,56 @@ def load(
     return blueprint, from_npz(bundle.read("weights.npz"))
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if hasattr(value, "__qualname__"):
-        return names.name_of(value)
-    raise TypeError(value)
+def _unsaved(value: Any) -> str:
+    return f"{names.UNSAVED}{getattr(value, '__name__', type(value).__name__)}>"
 
 
-def _plain_or_marked(value: Any) -> Any:
-    try:
-        return _plain(value)
-    except TypeError:
-        return f"{names.UNSAVED}{type(value).__name__}>"
+def _named(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return names.name_of(value) if hasattr(value, "__qualname__") else _unsaved(value)
+
+
+def _stored_wrapper(entry: Any) -> Any:
+    """Only wrapper classes are named, since only they may be called on a file's word."""
+    if isinstance(entry, Mapping):
+        return {_stored_wrapper(name): dict(arguments) for name, arguments in entry.items()}
+    return _named(entry) if isinstance(entry, str | type) else _unsaved(entry)
+
+
+def _encode(value: Any, otherwise: Any = None) -> Any:
+    """JSON that `_decode` turns back into an equal value: a tuple stays a tuple, a key a number."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiubU":
+        return {"__array__": [value.tolist(), value.dtype.str]}
+    if type(value) in (list, tuple):
+        members = [_encode(member, otherwise) for member in value]
+        return members if isinstance(value, list) else {"__tuple__": members}
+    if isinstance(value, dict):
+        pairs = [[_encode(each, otherwise) for each in pair] for pair in value.items()]
+        return dict(pairs) if all(isinstance(key, str) for key in value) else {"__dict__": pairs}
+    if otherwise is None:
+        raise TypeError(value)
+    return otherwise(value)
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decode, value))
+    if not isinstance(value, dict):
+        return value
+    makers: dict[str, Any] = {
+        "__array__": lambda pair: np.array(*pair),
+        "__tuple__": tuple,
+        "__dict__": dict,
+    }
+    decoded = {key: _decode(member) for key, member in value.items()}
+    for tag in makers.keys() & decoded.keys():
+        return makers[tag](decoded[tag])
+    return decoded
 
 
 def _describe(space: gym.Space) -> dict[str, Any]:
