@@ -132,7 +132,7 @@ def describe(result: dict[str, Any], max_steps: int) -> str:
     lines.append("")
     if result.get("quantile") is not None:
         tier = _name(result["quantile_tier"], names)
-        lines.append(f"The {result['quantile_side']} {result['quantile']:g}-quantile is {tier}.")
+        lines.append(f"Their {result['quantile_side']} {result['quantile']:g}-quantile is {tier}.")
     promise = result["guarantee"]
     lines.append(
         f"Guarantee: with {promise['confidence']:.0%} confidence, at least "
