@@ -87,16 +87,18 @@ def test_episode_callbacks(algorithm):
 
 @pytest.mark.parametrize("runners", [0, 1])
 def test_connectors(runners, tmp_path):
-    config = configure("OrdinalDQN", env_config={"space": "nested"}, num_env_runners=runners)
+    config = configure("OrdinalDQN", env_config={"space": "multi-binary"}, num_env_runners=runners)
     config.env_runners(env_to_module_connector=lambda *_: [FlattenObservations(), MeanStdFilter()])
     algo = config.build_algo()
     algo.train(), algo.train()
-    assert algo.get_module().observation_space.shape == (6,)
+    assert algo.get_module().observation_space.shape == (3,)
     assert algo.evaluate()["env_runners"]["episode_return_mean"] == 1
     path, filters = algo.save_to_path(tmp_path), algo.get_state()["env_runner"]
+    [seen] = filters["env_to_module_connector"]["MeanStdFilter"][None]["running_stats"]
+    assert 2000 < seen["num_pushes"] < 4200  # each step and each reset, once
     algo.stop()
     with pytest.raises(OrdinalError, match="connectors"):
-        load_policy(path).wrap(Cue("nested"))
+        load_policy(path).wrap(Cue("multi-binary"))
     restored = config.env_runners(num_env_runners=0).build_algo()
     restored.restore(path)
     assert_same(restored.get_state()["env_runner"], filters)
@@ -114,6 +116,7 @@ def test_vectorize_modes(mode):
     algo = build("DeepQQLearning", env="CartPole-v1", tiers=CARTPOLE, gym_env_vectorize_mode=mode)
     assert 9 < algo.train()["env_runners"]["episode_len_mean"] <= 500
     assert algo.get_module().observation_space["episode_step"] == gym.spaces.Box(0, 500, (), int)
+    algo.stop()
 
 
 def test_errors_that_are_not_the_environments_are_not_retried():

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from ray.rllib.callbacks.utils import make_callback
-from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
@@ -109,9 +109,7 @@ class BaseAlgorithm(SavingAlgorithm):
         # Aiming at multiples of the size keeps the overshoot of vector steps from adding up.
         goal = (progress.steps // size + 1) * size
         while progress.steps < goal:
-            self.training_step(
-                goal - progress.steps if size > 1 or config.num_env_runners else math.inf
-            )
+            self.training_step(goal - progress.steps if size > 1 else math.inf)
         while time.monotonic() - started < (config.min_time_s_per_iteration or 0):
             self.training_step()
         if progress.steps > _PATIENCE and not self._warned:
@@ -150,9 +148,8 @@ class BaseAlgorithm(SavingAlgorithm):
         ended = 0 if rows is None else len(self.progress.add(rows))
         self._note(outcomes, ENV_RUNNER_RESULTS, made_headway=ended > 0)
         if crew.remote:
-            states = [outcome.connectors for outcome in outcomes if outcome.connectors]
-            if states and rows is not None and rows.steps >= most:  # once an iteration, as in RLlib
-                crew.group.sync_env_runner_states(config=self.config, connector_states=states)
+            if states := [outcome.connectors for outcome in outcomes if outcome.connectors]:
+                self.env_runner.merge_connectors(states)
             self._send(crew, most)
         if rows is not None:
             seed, wanted = self.progress.seed, not self._shares_agent
@@ -164,7 +161,7 @@ class BaseAlgorithm(SavingAlgorithm):
         settings, envs = config.blueprint.settings, config.num_envs_per_env_runner
         steps = round_steps(settings, envs, max(1, config.num_env_runners))
         orders = self.progress.orders(steps if crew.remote else int(min(steps, most)))
-        state = None if runners == [0] else {COMPONENT_RL_MODULE: self.agent.get_state()}
+        state = None if runners == [0] else self.env_runner.get_state()
         crew.send("sample_rows", dict.fromkeys(runners, (orders,)), state)
 
     def _note(self, outcomes: list[Outcome], key: Any, made_headway: bool) -> None:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -199,21 +199,23 @@ class BaseConfig(AlgorithmConfig):
             for hook in _EPISODE_HOOKS
         )
 
-    def make_env(self, worker_index: int = 0, vector_index: int = 0) -> Any:
-        """A new environment, told its place as RLlib tells it."""
+    def env_maker(self, worker_index: int = 0) -> Callable[[int], Any]:
+        """Makes a runner's environments by index, each told its place as RLlib tells it.
+
+        It asks nothing more of Ray, so a forked process can call it.
+        """
         env, config = internals.registered_env(self.env), dict(self.env_config)
         if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
             config["num_envs"] = self.num_envs_per_env_runner
-        return make_env(
-            env, EnvContext(config, worker_index, vector_index, num_workers=self.num_env_runners)
-        )
+        context = partial(EnvContext, config, worker_index, num_workers=self.num_env_runners)
+        return lambda index: make_env(env, context(index))
 
     def survey(self) -> Blueprint:
         """Makes one environment, to learn its spaces, tiers, mask and time limit."""
         return Blueprint.survey(
             self.algorithm,
             self._settings_class().read(self._given()),
-            self.make_env(),
+            self.env_maker()(0),
             env=self.env,
             env_config=dict(self.env_config),
             connectors=internals.has_connectors(self),

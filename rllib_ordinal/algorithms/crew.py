@@ -72,7 +72,7 @@ class Crew:
                 ray.kill(self._actors[index], no_restart=False)
                 why = (
                     f"gave no answer in {timeout:g} s. If the environment is only slow, lower "
-                    "rollout_fragment_length or raise sample_timeout_s (evaluation_sample_timeout_s)."
+                    "rollout_fragment_length, or raise [evaluation_]sample_timeout_s."
                 )
                 outcomes.append(self._lose(index, why))
                 continue

@@ -59,9 +59,14 @@ class ColumnRunner(SingleAgentEnvRunner):
         ):
             mode = "sync"
 
+        plain, capped = (
+            config.env_maker(self.worker_index or 0),
+            self._episodes and config.in_evaluation,
+        )
+
         def make(index: int) -> Any:
-            env = config.make_env(self.worker_index or 0, index)
-            if self._episodes and config.in_evaluation and isinstance(env, gym.Env):
+            env = plain(index)
+            if capped and isinstance(env, gym.Env):
                 return gym.wrappers.TimeLimit(env, blueprint.longest_episode)
             return env
 
@@ -106,6 +111,13 @@ class ColumnRunner(SingleAgentEnvRunner):
         """`count` fresh greedy episodes, after taking on `state`."""
         return self._attempt(partial(self._play, count, seed, turn), state)
 
+    def merge_connectors(self, states: list[dict[str, Any]]) -> None:
+        """RLlib's own merge pairs states with connectors by position, and so misses some."""
+        for component, pipeline in self.get_checkpointable_components():
+            for connector in getattr(pipeline, "connectors", ()):
+                if (name := type(connector).__name__) in states[0][component]:
+                    connector.merge_states([state[component][name] for state in states])
+
     def _attempt(self, work: Any, state: dict[str, Any] | None) -> Outcome:
         try:
             if self.env is None:
@@ -125,7 +137,7 @@ class ColumnRunner(SingleAgentEnvRunner):
             return Outcome(data, traceback.format_exc())
         if not self._episodes:
             return Outcome(data)
-        connectors = self.get_state(not_components=COMPONENT_RL_MODULE)
+        connectors = self.worker_index and self.get_state(not_components=COMPONENT_RL_MODULE)
         return Outcome(data, None, self.get_metrics(), connectors)
 
     def _explore(self, orders: Orders) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pydantic
 from gymnasium import spaces
 
 from rllib_ordinal import names
@@ -69,14 +70,16 @@ def load(
         if isinstance(given["criterion"], str) and not given["criterion"].isidentifier():
             given["criterion"] = names.find(given["criterion"], imports=imports)
         blueprint = Blueprint(
-            settings=SETTINGS[index["algorithm"]].read(given),
+            settings=SETTINGS[index["algorithm"]].model_validate(given),
             view=View(**index["view"]),
             observation_space=_rebuild(index["observation_space"]),
             action_space=_rebuild(index["action_space"]),
             **{name: index[name] for name in (*_PLAIN_FIELDS, "env", "env_config")},
         )
-    except (KeyError, TypeError) as error:
-        raise OrdinalError(f"{folder}/{INDEX} is damaged: {error!r}.") from error
+    except (KeyError, TypeError, pydantic.ValidationError) as error:
+        raise OrdinalError(
+            f"Cannot read {folder}/{INDEX} with these settings: {error!r}"
+        ) from error
     return blueprint, from_npz(bundle.read("weights.npz"))
 
 
