@@ -44,6 +44,10 @@ def draw(results: Results, folder: Path) -> None:
                 axes.set(title=f"{ENVS[env]}, {LEARNERS[learner]}, {episodes:,} episodes")
                 axes.set(xlabel="episode", xlim=(0, 1.02 * episodes))
             panels[0].set_ylabel(measure)
+            if measure == "value margin":
+                panels[0].set_yscale("symlog", linthresh=1e-4)
+                panels[0].set_ylim(0, 1)
+                panels[0].yaxis.set_major_formatter("{x:g}")
             figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
             figure.savefig(folder / f"paper-{number}.png", dpi=90)
 
