@@ -349,6 +349,8 @@ class QQLearningSettings(TableSettings, QuantileSettings):
 
 
 class DeepQQLearningSettings(NetworkSettings, QuantileSettings):
+    dueling: StrictBool = True
+
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()
         if self.criterion in ("all_thresholds", "two_timescale"):

@@ -6,7 +6,7 @@ inventory-deep-qq:
   config:
     return_tiers: [6, 10, 14, 18, 22]
     quantile: 0.1
-    lr: [[0, 0.003], [200000, 0.0001]]
+    lr: [[0, 0.01], [200000, 0.0001]]
     epsilon: [[0, 1], [20000, 0.1]]
     train_batch_size_per_learner: 256
     training_intensity: 8

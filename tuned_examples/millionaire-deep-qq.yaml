@@ -6,7 +6,6 @@ millionaire-deep-qq:
   config:
     quantile: 0.9
     model_config: {fcnet_hiddens: [128], fcnet_use_layernorm: false}
-    dueling: true
     double_q: false
     lr: [[0, 0.01], [1000000, 0.00003]]
     epsilon: [[0, 1], [20000, 0.03]]
