@@ -134,7 +134,7 @@ def test_an_exploit_brings_the_donors_weights_and_the_mutated_rate(built, tmp_pa
 
 
 def test_tuner_with_pbt_and_a_relative_path(tmp_path):
-    home = ray.get(ray.remote(os.getcwd).remote())
+    home = ray.get(ray.remote(lambda: os.getcwd()).remote())
     name = os.path.relpath(tmp_path / "data.csv", home)
     (tmp_path / "data.csv").write_text("0,1,2,3")
 

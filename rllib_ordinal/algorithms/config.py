@@ -36,6 +36,7 @@ _STORED_AS = {
     "train_batch_size_per_learner": "_train_batch_size_per_learner",
 }
 _VECTOR = VectorizeMode.VECTOR_ENTRY_POINT
+_EVALUATION_ENVS = 16
 _MERGED = ("model_config", "replay_buffer_config")
 _EPISODE_HOOKS = [f"on_episode_{when}" for when in ("created", "start", "step", "end")]
 _EPISODE_HOOKS.append("on_sample_end")
@@ -235,8 +236,14 @@ class BaseConfig(AlgorithmConfig):
 
     def get_evaluation_config_object(self) -> Self:
         evaluation = super().get_evaluation_config_object()
-        if evaluation is not None and self.uses_episodes:
-            evaluation.num_envs_per_env_runner = 1  # RLlib's loop favours short episodes in several
+        if evaluation is None:
+            return evaluation
+        if self.uses_episodes:  # with several environments, RLlib's loop favours short episodes
+            evaluation.num_envs_per_env_runner = 1
+        elif "num_envs_per_env_runner" not in (self.evaluation_config or {}):
+            # One forward pass serves them all, which makes evaluation several times quicker.
+            most = max(self.num_envs_per_env_runner, _EVALUATION_ENVS)
+            evaluation.num_envs_per_env_runner = min(most, self.evaluation_duration)
         return evaluation
 
 
