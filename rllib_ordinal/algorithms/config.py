@@ -234,7 +234,7 @@ class BaseConfig(AlgorithmConfig):
     def get_default_learner_class(self) -> type:
         return ColumnLearner
 
-    def get_evaluation_config_object(self) -> Self:
+    def get_evaluation_config_object(self) -> Self | None:
         evaluation = super().get_evaluation_config_object()
         if evaluation is None:
             return evaluation
