@@ -22,6 +22,11 @@ def like(constant: Array, x: Array) -> Array:
     return constant if isinstance(x, np.ndarray) else torch.as_tensor(constant, device=x.device)
 
 
+def to_numpy(x: Array) -> np.ndarray:
+    """`x` in this process's memory, shared with it where it is there already."""
+    return x if isinstance(x, np.ndarray) else x.cpu().numpy()
+
+
 def cast(x: Array, dtype: str) -> Array:
     """`x` with the named element type."""
     return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else x.to(getattr(torch, dtype))

@@ -168,6 +168,11 @@ class ReturnTiers(Tiers):
         return bisect_right(self._edges, total)
 
 
+def or_better(by_tier: Any) -> np.ndarray:
+    """For counts or chances by tier along the last axis, those of each tier or better."""
+    return np.asarray(by_tier)[..., ::-1].cumsum(-1)[..., ::-1]
+
+
 def quantile_tier(at_least: Any, quantile: float, side: str = "upper") -> int:
     """The quantile of a distribution given as `at_least[k]`, the chance of tier k or better.
 

@@ -16,6 +16,7 @@ from ray.rllib.env.env_context import EnvContext
 
 from rllib_ordinal.algorithms import internals
 from rllib_ordinal.analysis.summary import summarise
+from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.envs.view import OBSERVATION_KEY, STEP_KEY
@@ -254,7 +255,7 @@ class Policy(TorchRLModule):
         return self._as_actions(explorer.act(packed))
 
     def _read(self, batch: dict[str, Any]) -> Packed:
-        arrays = tree.map_structure(lambda x: torch.as_tensor(x).cpu().numpy(), batch[Columns.OBS])
+        arrays = tree.map_structure(to_numpy, batch[Columns.OBS])
         return self.agent.observations.pack(arrays)
 
     def _as_actions(self, numbers: np.ndarray) -> dict[str, Any]:
@@ -270,7 +271,7 @@ class Policy(TorchRLModule):
         return {key: torch.as_tensor(value) for key, value in self.get_state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
-        self.set_state({key: value.cpu().numpy() for key, value in state_dict.items()})
+        self.set_state({key: to_numpy(value) for key, value in state_dict.items()})
 
     def to(self, device: Any) -> "Policy":
         if device is not None and not self.agent.blueprint.settings.tabular:

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.tiers import or_better
 
 
 def lower_bound(successes: int, trials: int, confidence: float = 0.95) -> float:
@@ -24,7 +25,7 @@ def interval(successes: int, trials: int, confidence: float = 0.95) -> tuple[flo
 
 def tail_bounds(counts: ArrayLike, confidence: float = 0.95) -> list[float]:
     """Lower bounds for each tier or better, from counts by tier. The worst or better is certain."""
-    total, *tails = np.asarray(counts)[::-1].cumsum()[::-1].tolist()
+    total, *tails = or_better(counts).tolist()
     return [1.0, *(lower_bound(tail, total, confidence) for tail in tails)]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rllib_ordinal.analysis.bounds import tail_bounds
-from rllib_ordinal.tiers import quantile_tier
+from rllib_ordinal.tiers import or_better, quantile_tier
 
 QUANTILES = np.arange(1, 100) / 100
 
@@ -62,7 +62,7 @@ def play(policies: Sequence[Any], episodes: int, seed: int) -> Outcomes:
     learned = None
     if policies[0].answers_every_quantile:
         learned = tiers([np.mean([p.start_chances for p in policies], axis=0)] * len(QUANTILES))
-    reached = counts[:, ::-1].cumsum(axis=1)[:, ::-1] / counts.sum(axis=1, keepdims=True)
+    reached = or_better(counts) / counts.sum(axis=1, keepdims=True)
     outcomes.staircase = Staircase(learned, tiers(reached), tiers(map(tail_bounds, counts)))
     return outcomes
 

@@ -13,7 +13,7 @@ from rllib_ordinal.analysis.model import Model, Stage
 from rllib_ordinal.analysis.planning import Plan, best_plan, visits
 from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.tiers import ReturnTiers, parse_tiers, quantile_tier
+from rllib_ordinal.tiers import ReturnTiers, or_better, parse_tiers, quantile_tier
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Outcome:
     @property
     def at_least(self) -> np.ndarray:
         """The chance of each tier or better."""
-        tail = self.chances[::-1].cumsum()[::-1]
+        tail = or_better(self.chances)
         return tail / tail[0]
 
     def quantile_tier(self, quantile: float, side: str = "upper") -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rllib_ordinal.analysis.bounds import tail_bounds
 from rllib_ordinal.criteria.base import Criterion, Episodes
-from rllib_ordinal.tiers import quantile_tier
+from rllib_ordinal.tiers import or_better, quantile_tier
 from rllib_ordinal.training.progress import episode_statistics, frequencies
 
 CONFIDENCE = 0.95
@@ -21,7 +21,7 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
     """
     names, steps, count = criterion.tier_names, episodes.steps, len(episodes.lengths)
     outcomes = np.bincount(episodes.outcomes, minlength=len(names))
-    reached = outcomes[::-1].cumsum()[::-1]
+    reached = or_better(outcomes)
     bounds = tail_bounds(outcomes, CONFIDENCE)
     promise = criterion.promise()
     tier = promise["tier"] if promise else len(names) - 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from rllib_ordinal.arrays import Array, like, masked, near_best
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
-from rllib_ordinal.tiers import quantile_tier
+from rllib_ordinal.tiers import or_better, quantile_tier
 
 _DOUBT = 0.1  # in logits
 _RARE = 0.1  # exploration attends most to the tiers that have about this chance
@@ -15,7 +15,7 @@ _RARE = 0.1  # exploration attends most to the tiers that have about this chance
 
 def at_least(outcomes: np.ndarray, tiers: int) -> np.ndarray:
     """The share of `outcomes` in each tier or better."""
-    return np.bincount(outcomes, minlength=tiers)[::-1].cumsum()[::-1] / len(outcomes)
+    return or_better(np.bincount(outcomes, minlength=tiers)) / len(outcomes)
 
 
 class Quantile(Criterion):

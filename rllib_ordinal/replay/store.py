@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_ordinal.arrays import like, require_memory
+from rllib_ordinal.arrays import like, require_memory, to_numpy
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Observations, Packed
@@ -170,9 +170,7 @@ class Replay:
 
     def segment(self, start: int, stop: int) -> dict[str, np.ndarray]:
         ids = np.arange(start, stop)
-        return {
-            name: torch.as_tensor(self.column(name, ids)).cpu().numpy() for name in self._columns
-        }
+        return {name: to_numpy(self.column(name, ids)) for name in self._columns}
 
     def get_state(self) -> dict[str, Any]:
         """All but the rows, which `segment` gives."""

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_ordinal.arrays import masked
-from rllib_ordinal.models.observations import Packed
+from rllib_ordinal.arrays import masked, to_numpy
 from rllib_ordinal.replay.rows import FIRST, Rows
 from rllib_ordinal.replay.store import Replay
 from rllib_ordinal.settings import scheduled
@@ -67,13 +66,13 @@ class Trainer:
         ids = np.arange(replay.end - len(rows.kind), replay.end)
         stacked = self.agent.observations.frames > 1
         if getattr(settings, "observation_scaling", "running") == "running":
-            model.observe(_on_host(replay.observations(ids)).parts if stacked else rows.parts)
+            parts = replay.observations(ids).parts if stacked else rows.parts
+            model.observe(list(map(to_numpy, parts)))
         self.steps += len(fresh)
         self.rounds += 1
         warm = replay.steps_added - settings.num_steps_sampled_before_learning_starts
-        if len(fresh) and (
-            warm > 0 or settings.tabular
-        ):  # a table's warm-up holds back only replay
+        # A table's warm-up holds back only replay.
+        if len(fresh) and (warm > 0 or settings.tabular):
             batch = settings.train_batch_size_per_learner * self._learners
             intensity = settings.training_intensity
             rate = 1 / len(fresh) if intensity is None else intensity / batch
@@ -120,7 +119,3 @@ class Trainer:
         self.steps, self.updates, self.rounds = state["steps"], state["updates"], state["rounds"]
         self._owed = state["owed"]
         self.fitter.set_state(state["fitter"])
-
-
-def _on_host(packed: Packed) -> Packed:
-    return Packed([torch.as_tensor(part).cpu().numpy() for part in packed.parts], packed.mask)
