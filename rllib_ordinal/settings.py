@@ -294,6 +294,7 @@ class NetworkSettings(Settings):
     frame_stack: Annotated[Size, Field(le=64)] = 1
     observation_scaling: Literal["bounds", "running", "none"] = "bounds"
     torch_threads: Size = 1
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
 class TableSettings(Settings):

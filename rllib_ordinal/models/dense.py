@@ -1,8 +1,4 @@
-"""The dense layers, forward and backward.
-
-At the sizes that most problems need, autograd's bookkeeping costs more than the arithmetic, so
-the backward pass is written out; the tests compare it with autograd's.
-"""
+"""The dense layers: their shapes, their first weights, and what they compute."""
 
 import math
 from collections.abc import Callable
@@ -11,19 +7,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-_aten = torch.ops.aten
-# Each activation, and its gradient from the gradient behind it, its input and its output.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
-    "relu": (torch.relu_, lambda g, x, y: _aten.threshold_backward.default(g, y, 0)),
-    "tanh": (torch.tanh_, lambda g, x, y: _aten.tanh_backward.default(g, y)),
-    "silu": (torch.nn.functional.silu, lambda g, x, y: _aten.silu_backward.default(g, x)),
-    "linear": (lambda x: x, lambda g, x, y: g),
+from rllib_ordinal.arrays import Array
+from rllib_ordinal.models.kernels import NORM_EPSILON
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "silu": functional.silu,
+    "swish": functional.silu,
+    "linear": lambda x: x,
 }
-_ACTIVATIONS["swish"] = _ACTIVATIONS["silu"]
-_layer_norm_backward = _aten.native_layer_norm_backward.default
 
 Layers = list[tuple[Tensor, Tensor]]
+
+
+def duel(heads: Array) -> Array:
+    """Each action's head, from the state's and then the advantages (Wang et al., 2016).
+
+    It is linear, so it applies to the weights of heads on one trunk as it does to their outputs.
+    """
+    return heads[1:] + (heads[0] - heads[1:].sum(0) / (len(heads) - 1))
 
 
 class Dense:
@@ -34,18 +39,13 @@ class Dense:
     """
 
     def __init__(self, inputs: int, actions: int, width: int, shape: Any, dueling: bool) -> None:
-        self._heads, self._width, self._dueling = actions + dueling, width, dueling
-        self._separate, self._normalise = shape.separate_networks, shape.fcnet_use_layernorm
-        self._activation = shape.fcnet_activation
-        self._affine: Any = torch.baddbmm if self._separate else torch.addmm
-        self._product: Any = torch.bmm if self._separate else torch.mm
+        self.heads, self.width, self.dueling, self.shape = actions + dueling, width, dueling, shape
         sizes = [inputs, *shape.fcnet_hiddens, *shape.head_fcnet_hiddens]
-        group = (self._heads,) if self._separate else ()
-        outputs = width if self._separate else self._heads * width
+        group = (self.heads,) if shape.separate_networks else ()
+        outputs = width if shape.separate_networks else self.heads * width
         self._shapes = [((*group, m, n), (*group, 1, n)) for m, n in pairwise(sizes)]
         self._shapes.append(((*group, outputs, sizes[-1]), (*group, outputs, 1)))
-        self._fan_in = sizes
-        self.widest = max(sizes[1:], default=1) * math.prod(group)
+        self.sizes = sizes
         self.size = sum(math.prod(shape) for pair in self._shapes for shape in pair)
 
     def layers(self, flat: Tensor) -> Layers:
@@ -59,60 +59,24 @@ class Dense:
         """Random weights under which every action's outputs are near `outputs` [W]."""
         flat = torch.empty(self.size).uniform_(-1, 1)
         layers = self.layers(flat)
-        for (weight, bias), fan_in in zip(layers, self._fan_in, strict=True):
+        for (weight, bias), fan_in in zip(layers, self.sizes, strict=True):
             weight /= math.sqrt(fan_in)
             bias /= math.sqrt(fan_in)
         weight, bias = layers[-1]
         weight *= 0.1
-        bias.view(self._heads, self._width)[:] = outputs
+        bias.view(self.heads, self.width)[:] = outputs
         return flat
 
-    def forward(self, layers: Layers, x: Tensor, tape: list | None = None) -> Tensor:
-        """What `backward` needs is appended to `tape`."""
-        if self._separate:
-            x = x.expand(self._heads, -1, -1)
+    def forward(self, layers: Layers, x: Tensor) -> Tensor:
+        """The outputs in torch's own operations, which a GPU, autograd and ONNX can follow."""
+        affine: Any = torch.addmm
+        if self.shape.separate_networks:
+            affine, x = torch.baddbmm, x.expand(self.heads, -1, -1)
         for weight, bias in layers[:-1]:
-            summed = normed = self._affine(bias, x, weight)
-            mean = spread = None
-            if self._normalise:
-                normed, mean, spread = torch.native_layer_norm(
-                    summed, summed.shape[-1:], None, None, 1e-5
-                )
-            activated = _ACTIVATIONS[self._activation][0](normed)
-            if tape is not None:
-                tape.append((x, summed, mean, spread, normed, activated))
-            x = activated
-        if tape is not None:
-            tape.append(x)
+            x = affine(bias, x, weight)
+            if self.shape.fcnet_use_layernorm:
+                x = functional.layer_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+            x = ACTIVATIONS[self.shape.fcnet_activation](x)
         weight, bias = layers[-1]
-        outputs = self._affine(bias, weight, x.mT).view(self._heads, self._width, -1)
-        if self._dueling:
-            return outputs[1:] + (outputs[0] - outputs[1:].mean(0))
-        return outputs
-
-    def backward(
-        self, layers: Layers, gradients: Layers, tape: list, g: Tensor, to_input: bool
-    ) -> Tensor:
-        """Fills `gradients` from `g`, the outputs' gradient. Gives the input's if `to_input`."""
-        product = self._product
-        if self._dueling:
-            shared = g.sum(0, keepdim=True)
-            g = torch.cat([shared, g - shared / len(g)])
-        if not self._separate:
-            g = g.flatten(0, 1)
-        product(g, tape[-1], out=gradients[-1][0])
-        torch.sum(g, -1, keepdim=True, out=gradients[-1][1])
-        g = product(g.mT, layers[-1][0])
-        for index in range(len(layers) - 2, -1, -1):
-            x, summed, mean, spread, normed, activated = tape[index]
-            g = _ACTIVATIONS[self._activation][1](g, normed, activated)
-            if self._normalise:
-                wanted = (True, False, False)
-                g = _layer_norm_backward(g, summed, g.shape[-1:], mean, spread, None, None, wanted)[
-                    0
-                ]
-            product(x.mT, g, out=gradients[index][0])
-            torch.sum(g, -2, keepdim=True, out=gradients[index][1])
-            if index or to_input:
-                g = product(g, layers[index][0].mT)
-        return g.sum(0) if self._separate and to_input else g
+        outputs = affine(bias, weight, x.mT).view(self.heads, self.width, -1)
+        return duel(outputs) if self.dueling else outputs

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rllib_ordinal.arrays import Array, to_numpy
+from rllib_ordinal.models import kernels
+from rllib_ordinal.models.gradients import Autograd, Compiled
 from rllib_ordinal.models.network import Network
 
 
@@ -22,21 +25,30 @@ class Descent:
     ) -> None:
         self._network, self._settings, self._average = network, settings, average
         self._huber = link == "identity" and settings.td_error_loss_fn == "huber"
+        self._size = settings.train_batch_size_per_learner
         self.gradient = torch.zeros_like(network.flat)
-        self._layers, pieces = network.views(self.gradient)
+        layers, pieces = network.views(self.gradient)
         for parameter, piece in zip(network.encoder.parameters(), pieces, strict=True):
             parameter.grad = piece
-        self._encoder_gradient = self.gradient[network.dense.size :]
         self._adam = {
             "mean": torch.zeros_like(network.flat),
             "square": torch.zeros_like(network.flat),
             "steps": torch.zeros((), device=network.device),
         }
-        self._one = torch.ones((), device=network.device)
+        self._tensors = [network.flat, self.gradient, *self._adam.values()]
+        self._way: Any
+        if network.compiled:
+            self._way = Compiled(network, layers, self._size)
+            self._arrays = [tensor.numpy().reshape(-1) for tensor in self._tensors]
+        else:
+            self._way = Autograd(network, layers)
+        summed = self.gradient[network.dense.size if network.compiled else 0 :]
+        self._summed = summed if len(summed) else None
+        """The part of the gradient that autograd adds to."""
 
     def fit(
         self,
-        parts: Sequence[Any],
+        inputs: Sequence[Array],
         actions: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
@@ -46,47 +58,45 @@ class Descent:
 
         Gives each row's distance from its target; without `weights`, only the last batch's.
         """
-        network, size = self._network, self._settings.train_batch_size_per_learner
+        network, size = self._network, self._size
         count = len(actions) // size
-        chosen = np.zeros((count, network.actions, 1, size), np.float32)
-        rows = np.arange(len(actions))
-        chosen[rows // size, actions, 0, rows % size] = (1 if weights is None else weights) / size
-        wanted = np.ascontiguousarray(targets.reshape(count, size, -1).swapaxes(1, 2), np.float32)
-        batches = zip(
-            zip(*(x.split(size) for x in network.inputs(parts)), strict=True),
-            torch.from_numpy(wanted).to(network.device).unbind(),
-            torch.from_numpy(chosen).to(network.device).unbind(),
-            strict=True,
-        )
-        errors = []
-        for index, (inputs, target, weight) in enumerate(batches):
-            error = self.step(inputs, target, weight, lr)
-            if weights is not None or index == count - 1:
-                errors.append(error.abs().sum((0, 1)))
-        distances = torch.cat(errors).cpu().numpy() * size
-        return distances if weights is None else distances / weights
 
-    def step(self, inputs: Sequence[Tensor], target: Tensor, weight: Tensor, lr: float) -> Tensor:
-        """One update towards `target` [W, B], where `weight` [A, 1, B] picks the actions taken.
+        def batches(rows: np.ndarray) -> Sequence[Tensor]:
+            columns = np.ascontiguousarray(rows.reshape(count, size, -1).swapaxes(1, 2), np.float32)
+            return torch.from_numpy(columns).to(network.device).unbind()
+
+        taken: Any = actions.astype(np.int64).reshape(count, size)
+        if not network.compiled:
+            taken = torch.from_numpy(taken).to(network.device)
+        even = weights is None
+        shares = batches(np.ones(len(actions)) / size if weights is None else weights / size)
+        errors = []
+        for index, target in enumerate(batches(targets)):
+            batch = [x[index * size : (index + 1) * size] for x in inputs]
+            error = self.step(batch, taken[index], target, shares[index], lr)
+            if not even or index == count - 1:
+                errors.append(error.abs())
+        distances = to_numpy(torch.cat(errors).sum(1)).ravel() * size
+        return distances if even else distances / weights
+
+    def step(
+        self, inputs: Sequence[Array], actions: Array, target: Tensor, share: Tensor, lr: float
+    ) -> Tensor:
+        """One update of the `actions` [B] towards `target` [W, B], weighted by `share` [1, B].
 
         Under each link, the gradient of its loss is the prediction less the target.
         """
         network, settings = self._network, self._settings
-        encoder, tape = network.encoder, []  # type: ignore[var-annotated]
         encoded = inputs[0]
-        if not encoder.trivial:
-            encoded = encoder.train()(inputs)
-            encoder.eval()
-        learns = encoded.requires_grad
-        error = network.predict(encoded.detach() if learns else encoded, tape).sub_(target)
+        if not network.encoder.trivial:
+            encoded = network.encoder.train()(inputs, network.halves)
+            network.encoder.eval()
+        error = network.link(self._way.outputs(encoded, actions)).sub_(target)
         if self._huber:
             error.clamp_(-1, 1)
-        behind = network.dense.backward(
-            network.layers, self._layers, tape, error.mul_(weight), learns
-        )
-        if learns:
-            self._encoder_gradient.zero_()
-            encoded.backward(behind)
+        if self._summed is not None:
+            self._summed.zero_()
+        self._way.backward(error.mul_(share))
         if self._average is not None:
             self._average(self.gradient)
         if limit := settings.grad_clip:
@@ -94,23 +104,30 @@ class Descent:
                 self.gradient.clamp_(-limit, limit)
             else:
                 self.gradient.mul_((limit / (self.gradient.norm() + 1e-6)).clamp_(max=1))
-        # The kernel behind torch.optim.Adam(fused=True), whose Python takes ten times as long.
+        if network.compiled:
+            kernels.adam(*self._arrays, lr, settings.adam_epsilon)
+        else:
+            self._torch_adam(lr)
+        return error
+
+    def _torch_adam(self, lr: float) -> None:
+        """The kernel behind torch.optim.Adam(fused=True), whose Python takes ten times as long."""
+        weights, gradient, mean, square, steps = self._tensors
         torch._fused_adam_(
-            [network.flat],
-            [self.gradient],
-            [self._adam["mean"]],
-            [self._adam["square"]],
+            [weights],
+            [gradient],
+            [mean],
+            [square],
             [],
-            [self._adam["steps"].add_(self._one)],
+            [steps.add_(1)],
             lr=lr,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=kernels.BETAS[0],
+            beta2=kernels.BETAS[1],
             weight_decay=0.0,
-            eps=settings.adam_epsilon,
+            eps=self._settings.adam_epsilon,
             amsgrad=False,
             maximize=False,
         )
-        return error
 
     def get_state(self) -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self._adam.items()}

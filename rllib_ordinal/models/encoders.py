@@ -57,6 +57,6 @@ class Encoder(nn.Module):
         self.eval()
         self.size = self([torch.zeros(2, *shape) for shape in shapes]).shape[1]
 
-    def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+    def forward(self, inputs: Sequence[torch.Tensor], halves: bool = False) -> torch.Tensor:
         encoded = [branch(x).flatten(1) for branch, x in zip(self.branches, inputs, strict=True)]
         return encoded[0] if len(encoded) == 1 else torch.cat(encoded, 1)

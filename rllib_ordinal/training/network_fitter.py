@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,28 +11,41 @@ import torch
 
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.descent import Descent
-from rllib_ordinal.models.network import on_host
 from rllib_ordinal.replay import postprocessing
 from rllib_ordinal.replay.store import Replay
 from rllib_ordinal.training.agent import Agent
 
-_BURST_FLOATS = 2**19  # what a burst works on should stay in the processor's cache
-_BURST_ROWS = 4096
+_BURST = 64  # updates
+_PIECE_FLOATS = 2**19  # what is worked on at once should stay in the processor's cache
+_WORTH_A_THREAD = 2**21  # weights times rows in a batch
 
 
 class NetworkFitter:
-    """DQN's update, in bursts: many batches get their targets in one pass, then each is fitted.
+    """DQN's update, in bursts: many batches are drawn at once, get their targets, and are fitted.
 
-    No burst crosses a change of the target network, so only double selection sees older weights.
+    No burst crosses a change of the target network, so only double selection sees older weights:
+    those from the burst's start. A burst's targets thus do not depend on its updates, and for a
+    large network a second thread computes them while the first batches are being fitted.
     """
 
     def __init__(self, agent: Agent, replay: Replay, average: Callable | None) -> None:
         self._criterion, self._network, self._replay = agent.criterion, agent.model, replay
-        self._settings = agent.blueprint.settings
-        self._target = copy.deepcopy(self._network)
-        self._descent = Descent(self._network, self._settings, agent.criterion.link, average)
-        rows = min(_BURST_ROWS, _BURST_FLOATS // self._network.floats_per_row)
-        self._burst = max(1, rows // self._settings.train_batch_size_per_learner)
+        self._settings = settings = agent.blueprint.settings
+        network, self._size = agent.model, settings.train_batch_size_per_learner
+        self._target = copy.deepcopy(network)
+        self._chooser = copy.deepcopy(network) if settings.double_q else None
+        self._descent = Descent(network, settings, agent.criterion.link, average)
+        self._piece = max(1, _PIECE_FLOATS // network.floats_per_row // self._size)
+        self._helper = None
+        # A user's encoder may not be safe to call from two threads.
+        if (
+            network.compiled
+            and settings.network.encoder is None
+            and len(network.flat) * self._size >= _WORTH_A_THREAD
+        ):
+            self._helper = ThreadPoolExecutor(
+                1, "targets", torch.set_num_threads, (settings.torch_threads,)
+            )
         self._since_sync = 0
         self.error = math.nan
 
@@ -39,47 +53,64 @@ class NetworkFitter:
         self, fresh: np.ndarray, updates: int, rate: float, lr: float, rng: np.random.Generator
     ) -> int:
         """Makes `updates`, of which there are `rate` to an env step. Gives their number."""
-        settings, replay = self._settings, self._replay
-        period = max(1, round(settings.target_network_update_freq * rate))
+        period = max(1, round(self._settings.target_network_update_freq * rate))
         left = updates
         while left:
-            burst = max(1, min(left, self._burst, period - self._since_sync))
-            ids, weights = replay.sample(rng, burst * settings.train_batch_size_per_learner)
-            targets = postprocessing.targets(
-                replay, ids, self._criterion, self._value, settings.n_step
-            )
-            before = replay.observations(replay.column("previous", ids))
-            errors = self._descent.fit(
-                before.parts, replay.column("action", ids), targets, weights, lr
-            )
-            self.error = float(errors.mean())
-            if not math.isfinite(self.error):
-                raise OrdinalError(
-                    "The network's values are no longer finite. Lower lr, or scale the "
-                    "observations with observation_scaling: running."
-                )
-            replay.reprioritise(ids, errors)
+            burst = max(1, min(left, _BURST, period - self._since_sync))
+            self._burst(burst, lr, rng)
             left -= burst
             self._since_sync += burst
             if self._since_sync >= period:
-                self._sync()
+                self._since_sync = 0
+                self._target.follow(self._network, self._settings.tau)
         return updates
+
+    def _burst(self, count: int, lr: float, rng: np.random.Generator) -> None:
+        replay = self._replay
+        ids, weights = replay.sample(rng, count * self._size)
+        if self._chooser is not None:
+            self._chooser.follow(self._network, 1)
+        pieces = list(self._pieces(count))
+        each: Any = self._helper.map if self._helper and len(pieces) > 1 else map
+        errors = []
+        for rows, targets in zip(pieces, each(self._targets, [ids[p] for p in pieces]), strict=True):
+            before = replay.observations(replay.column("previous", ids[rows]))
+            errors.append(
+                self._descent.fit(
+                    self._network.inputs(before.parts),
+                    replay.column("action", ids[rows]),
+                    targets,
+                    None if weights is None else weights[rows],
+                    lr,
+                )
+            )
+        self.error = float(errors[-1][-self._size :].mean())
+        if not math.isfinite(self.error):
+            raise OrdinalError(
+                "The network's values are no longer finite. Lower lr, or scale the "
+                "observations with observation_scaling: running."
+            )
+        replay.reprioritise(ids, np.concatenate(errors))
+
+    def _pieces(self, count: int) -> Iterator[slice]:
+        """The rows of `count` batches. With a helper the first pieces are small: fitting waits."""
+        start, step = 0, min(2, self._piece) if self._helper else self._piece
+        while start < count:
+            yield slice(start * self._size, (start + step) * self._size)
+            start, step = start + step, min(3 * step, self._piece)
+
+    def _targets(self, ids: np.ndarray) -> np.ndarray:
+        return postprocessing.targets(
+            self._replay, ids, self._criterion, self._value, self._settings.n_step
+        )
 
     def _value(self, ids: np.ndarray) -> np.ndarray:
         after = self._replay.observations(ids)
         inputs = self._network.inputs(after.parts)
-        chooser = valuer = on_host(self._target.evaluate(inputs))
-        if self._settings.double_q:
-            chooser = on_host(self._network.evaluate(inputs))
+        chooser = valuer = self._target.evaluate(inputs, training=True)
+        if self._chooser is not None:
+            chooser = self._chooser.evaluate(inputs, training=True)
         return self._criterion.successor(chooser, valuer, after.mask)
-
-    def _sync(self) -> None:
-        self._since_sync = 0
-        self._target.flat.lerp_(self._network.flat, self._settings.tau)
-        for mine, theirs in zip(
-            self._target.encoder.buffers(), self._network.encoder.buffers(), strict=True
-        ):
-            mine.copy_(theirs)
 
     def get_state(self) -> dict[str, Any]:
         # Only a user's encoder draws from torch's generator, for dropout.

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from rllib_ordinal.arrays import masked, to_numpy
 from rllib_ordinal.replay.rows import FIRST, Rows
@@ -18,15 +20,24 @@ from rllib_ordinal.training.network_fitter import NetworkFitter
 from rllib_ordinal.training.table_fitter import TableFitter
 
 
+@cache
+def _blas() -> list[Any]:
+    """The libraries that multiply numpy's matrices."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
 @contextmanager
 def torch_threads(settings: Any) -> Iterator[None]:
     """Small networks run fastest on one thread; the rest of the program keeps its own count."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(getattr(settings, "torch_threads", 1))
+    libraries = [torch, *_blas()]
+    before = [library.get_num_threads() for library in libraries]
+    for library in libraries:
+        library.set_num_threads(getattr(settings, "torch_threads", 1))
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        for library, count in zip(libraries, before, strict=True):
+            library.set_num_threads(count)
 
 
 class Trainer:
