@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import torch
 
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.errors import OrdinalError
 
 Array = Any
@@ -51,11 +52,47 @@ def near_best(scores: Array, mask: Array | None, tolerance: float = 0.0) -> Arra
     return scores >= (best - tolerance if tolerance else best)
 
 
+@compiled
+def _rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(x)):
+        for j in range(len(centre)):
+            out[i, j] = (np.float32(x[i, j]) - centre[j]) * scale[j]
+
+
+def rescaled(x: Array, centre: np.ndarray, scale: np.ndarray) -> Array:
+    """Rows less `centre`, times `scale`, in float32. Numpy is slow to broadcast short rows."""
+    if not isinstance(x, np.ndarray):
+        return (cast(x, "float32") - like(centre, x)) * like(scale, x)
+    out = np.empty(x.shape, np.float32)
+    _rescale(np.ascontiguousarray(x), centre, scale, out)
+    return out
+
+
 def count_up_to(ascending: np.ndarray, x: Array) -> Array:
     """How many entries of `ascending` are at most each entry of `x`. ONNX has no binary search."""
     if isinstance(x, np.ndarray):
         return ascending.searchsorted(x, "right")
     return (like(ascending, x) <= x[:, None]).sum(-1)
+
+
+@compiled
+def _weigh(
+    x: np.ndarray, columns: np.ndarray, edges: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(x)):
+        total = 0
+        for e in range(len(edges)):
+            total += weights[e] * (x[i, np.uint64(columns[e])] >= edges[e])
+        out[i] = total
+
+
+def weigh_passed(x: Array, columns: np.ndarray, edges: np.ndarray, weights: np.ndarray) -> Array:
+    """For each row, the sum of the whole `weights` of those `edges` that their `columns` reach."""
+    if not isinstance(x, np.ndarray):
+        return ((x[:, columns] >= like(edges, x)) * like(weights, x)).sum(-1)
+    out = np.empty(len(x), np.int64)
+    _weigh(x, columns, edges, weights, out)
+    return out
 
 
 def require_memory(size: float, what: str, advice: str) -> None:

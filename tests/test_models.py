@@ -116,7 +116,7 @@ def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings)
 
     wrap = np.asarray if network.compiled and network.encoder.trivial else torch.tensor
     descent = Descent(network, run.settings, run.agent.criterion.link)
-    descent.fit(list(map(wrap, [x])), actions, targets, weights, 0.01)
+    descent.fit([wrap(x)], actions, targets, weights, 0.01)
     gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
     torch.testing.assert_close(descent.gradient, gradient, atol=1e-5, rtol=1e-3)
     expected = torch.cat([parameter.detach().flatten() for parameter in parameters])

@@ -77,10 +77,13 @@ class Criterion:
         """The values [W] that every action starts with."""
         return np.zeros(self.width)
 
+    def best_actions(self, values: Array, mask: Array | None) -> Array:
+        """The number of the best legal action [B]; the first of equals."""
+        return masked(self.scores(values, mask), mask).argmax(-1)
+
     def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
         """A state's values [B, W]: `valuer`'s, for the action that is best under `chooser`."""
-        best = masked(self.scores(chooser, mask), mask).argmax(-1)
-        return valuer[np.arange(len(best)), best]
+        return valuer[np.arange(len(valuer)), self.best_actions(chooser, mask)]
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
         """What `count` exploring episodes each play for, if not for the usual thing."""

@@ -6,10 +6,22 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.arrays import Array, cast, like, masked, near_best
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria import rules
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
 from rllib_ordinal.tiers import label
+
+
+@compiled
+def _discount_and_count(
+    values: np.ndarray, tier: np.ndarray, terminated: np.ndarray, gamma: float, persists: bool
+) -> None:
+    for i in range(len(values)):
+        onward = values.dtype.type(0 if terminated[i] else gamma)
+        for k in range(values.shape[1]):
+            values[i, k] *= onward
+        values[i, tier[i]] += 1 - onward if persists else 1
 
 
 class Ordinal(Criterion):
@@ -62,9 +74,8 @@ class Ordinal(Criterion):
 
     def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
         """Equations 9 and 10. A time limit is no ending: it bootstraps."""
-        onward = np.where(step.terminated, 0, self.gamma).astype(following.dtype)
-        target = following * onward[:, None]
-        target[np.arange(len(target)), step.tier] += 1 - onward if self._persists else 1
+        target = np.array(following, order="C")
+        _discount_and_count(target, step.tier, step.terminated, self.gamma, self._persists)
         return target
 
     def initial(self) -> np.ndarray:

@@ -29,7 +29,7 @@ def superiority(chances: Array, mask: Array | None) -> Array:
     keeps differences of 1e-8 that float32 would round away, and an action draws with itself.
     """
     field = (chances if mask is None else chances * mask[..., None]).sum(1)
-    return (chances * standing(field)[:, None]).sum(-1)
+    return namespace(chances).einsum("bak,bk->ba", chances, standing(field))
 
 
 def copeland(chances: Array, mask: Array | None) -> Array:

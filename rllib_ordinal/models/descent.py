@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rllib_ordinal.arrays import Array, to_numpy
 from rllib_ordinal.models import kernels
-from rllib_ordinal.models.gradients import Autograd, Compiled
+from rllib_ordinal.models.gradients import ByAutograd, ByKernels
 from rllib_ordinal.models.network import Network
 
 
@@ -38,10 +38,10 @@ class Descent:
         self._tensors = [network.flat, self.gradient, *self._adam.values()]
         self._way: Any
         if network.compiled:
-            self._way = Compiled(network, layers, self._size)
+            self._way = ByKernels(network, network.compiled, layers)
             self._arrays = [tensor.numpy().reshape(-1) for tensor in self._tensors]
         else:
-            self._way = Autograd(network, layers)
+            self._way = ByAutograd(network, layers)
         summed = self.gradient[network.dense.size if network.compiled else 0 :]
         self._summed = summed if len(summed) else None
         """The part of the gradient that autograd adds to."""
@@ -89,8 +89,7 @@ class Descent:
         network, settings = self._network, self._settings
         encoded = inputs[0]
         if not network.encoder.trivial:
-            encoded = network.encoder.train()(inputs, network.halves)
-            network.encoder.eval()
+            encoded = network.encoder.learning(inputs, network.halves)
         error = network.link(self._way.outputs(encoded, actions)).sub_(target)
         if self._huber:
             error.clamp_(-1, 1)

@@ -9,9 +9,11 @@ from torch import nn
 from rllib_ordinal import names
 from rllib_ordinal.errors import OrdinalError
 
+_LARGE_SIDE = 64
+
 
 def _fitting_filters(side: int) -> list[tuple[int, Any, int]]:
-    if side >= 64:  # Mnih et al. (2015)
+    if side >= _LARGE_SIDE:  # Mnih et al. (2015)
         return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
     if side >= 20:
         return [(16, 4, 2), (32, 3, 2)]
@@ -40,6 +42,7 @@ class Encoder(nn.Module):
     def __init__(self, shapes: Sequence[tuple[int, ...]], shape_settings: Any) -> None:
         super().__init__()
         own = shape_settings.encoder and names.find(shape_settings.encoder, nn.Module)
+        self._own = bool(own)
         has_image = any(len(shape) == 3 for shape in shapes)
         if shape_settings.conv_filters and (own or not has_image):
             raise OrdinalError("conv_filters does nothing without an image, or with an encoder.")
@@ -58,5 +61,20 @@ class Encoder(nn.Module):
         self.size = self([torch.zeros(2, *shape) for shape in shapes]).shape[1]
 
     def forward(self, inputs: Sequence[torch.Tensor], halves: bool = False) -> torch.Tensor:
-        encoded = [branch(x).flatten(1) for branch, x in zip(self.branches, inputs, strict=True)]
+        """With `halves`, our own convolutions over large images are in bfloat16."""
+        encoded = []
+        for branch, x in zip(self.branches, inputs, strict=True):
+            if halves and not self._own and min(x.shape[2:], default=0) >= _LARGE_SIDE:
+                with torch.autocast("cpu", torch.bfloat16):
+                    encoded.append(branch(x).flatten(1).float())
+            else:
+                encoded.append(branch(x).flatten(1))
         return encoded[0] if len(encoded) == 1 else torch.cat(encoded, 1)
+
+    def learning(self, inputs: Sequence[torch.Tensor], halves: bool) -> torch.Tensor:
+        """A call in training mode, which only a user's class can tell from the other."""
+        if not self._own:
+            return self(inputs, halves)
+        encoded = self.train()(inputs)
+        self.eval()
+        return encoded

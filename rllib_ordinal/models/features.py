@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, cast, like, namespace
+from rllib_ordinal.arrays import Array, cast, like, namespace, rescaled
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Part
 
@@ -30,6 +30,9 @@ class Features:
         self._columns = np.repeat(categories, sizes)
         offsets = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
         self._categories = (part.low[self._columns] + offsets).astype(np.float32)
+        self._fields, self._lowest = categories, part.low[categories].astype(np.float32)
+        self._starts = (len(self._numbers) + sizes.cumsum() - sizes).astype(np.float32)
+        self.leading_numbers = len(self._numbers)
 
         centre, scale = _by_bounds(part) if scaling != "none" or part.image else _unchanged(part)
         for path, (low, high) in ranges.items():
@@ -39,19 +42,26 @@ class Features:
         self._scale = scale[self._numbers].astype(np.float32)
         self._moments = np.zeros((3, len(self._numbers) if self._running else 0))
         self.shape = tuple(self(np.zeros((1, *part.shape), part.dtype)).shape[1:])
+        self.sparse = self.shape[0] >= 4 * len(part.low)
+        """Whether most entries are the zeros of one-hot categories."""
 
-    def __call__(self, values: Array) -> Array:
-        flat = cast(values, "float32").reshape(-1, len(self._part.low))
+    def __call__(self, values: Array, indexed: bool = False) -> Array:
+        """If `indexed`, each category is given as the place of its 1, after the numbers."""
+        flat = values.reshape(-1, len(self._part.low))
         numbers = flat[:, self._numbers] if len(self._columns) else flat
-        numbers = (numbers - like(self._centre, flat)) * like(self._scale, flat)
+        numbers = rescaled(numbers, self._centre, self._scale)
         if self._running:
             numbers = numbers.clip(-10, 10)
         if self._part.image:
             return self._channels_first(numbers)
         if not len(self._columns):
             return numbers
-        one_hot = cast(flat[:, self._columns] == like(self._categories, flat), "float32")
-        return namespace(flat).concatenate([numbers, one_hot], 1) if len(self._numbers) else one_hot
+        flat = cast(flat, "float32")
+        if indexed:
+            coded = flat[:, self._fields] - self._lowest + self._starts
+        else:
+            coded = cast(flat[:, self._columns] == like(self._categories, flat), "float32")
+        return namespace(flat).concatenate([numbers, coded], 1) if len(self._numbers) else coded
 
     def _channels_first(self, numbers: Array) -> Array:
         part = self._part

@@ -15,7 +15,7 @@ from rllib_ordinal.compiled import vectorised
 
 BETAS = (0.9, 0.999)
 NORM_EPSILON = 1e-5
-_ZERO = float32(0)
+_ZERO, _ONE = float32(0), float32(1)
 _TINY = float32(1e-35)  # just above the denormal numbers, which many processors are slow on
 
 
@@ -51,6 +51,30 @@ def convert(source: ndarray, out: ndarray) -> None:
 
 
 @vectorised
+def indexed_product(x: ndarray, numbers: int, weight: ndarray, out: ndarray) -> None:
+    """`x @ weight`, where a row of `x` holds some `numbers` and then the places of its 1s."""
+    out.fill(0)
+    for i in range(len(x)):
+        for field in range(x.shape[1]):
+            row, factor = (field, x[i, field]) if field < numbers else (int(x[i, field]), _ONE)
+            source = weight[row]
+            for j in range(len(source)):
+                out[i, j] += factor * source[j]
+
+
+@vectorised
+def indexed_product_back(x: ndarray, numbers: int, behind: ndarray, to_weight: ndarray) -> None:
+    """From the gradient `behind` `indexed_product`, the weight's."""
+    to_weight.fill(0)
+    for i in range(len(x)):
+        for field in range(x.shape[1]):
+            row, factor = (field, x[i, field]) if field < numbers else (int(x[i, field]), _ONE)
+            place = to_weight[row]
+            for j in range(len(place)):
+                place[j] += factor * behind[i, j]
+
+
+@vectorised
 def activate(
     product: ndarray, bias: ndarray, normalise: bool, floor: float, moments: ndarray, out: ndarray
 ) -> None:
@@ -71,7 +95,7 @@ def activate(
             mean = total / float32(size)
             variance = abs(squares / float32(size) - mean * mean)
             moments[i, 0] = origin + mean
-            moments[i, 1] = float32(1) / np.sqrt(variance + float32(NORM_EPSILON))
+            moments[i, 1] = _ONE / np.sqrt(variance + float32(NORM_EPSILON))
     for i in range(rows):
         shift, scale = moments[i, 0], moments[i, 1]
         for j in range(size):

@@ -1,29 +1,23 @@
 """The network model: features, encoder, dense layers and the criterion's link."""
 
 import math
-import weakref
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
-from itertools import pairwise
-from threading import get_ident
 from typing import Any
 
 import numpy as np
 import torch
-from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
 from rllib_ordinal.arrays import Array, require_memory, to_numpy
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.models.dense import Dense, Layers, duel
+from rllib_ordinal.models.compiled_dense import CompiledDense, has_bfloat16
+from rllib_ordinal.models.dense import Dense
 from rllib_ordinal.models.encoders import Encoder
 from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations
-from rllib_ordinal.models.trunk import Trunk
 
-_PIECE_FLOATS = 2**16  # a layer's output of this size stays in cache
-_LARGE = 2**21  # multiplications from which a bfloat16 product repays its start
+_PIECE_FLOATS = 2**17  # a layer's output of this size stays in cache
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 # Each link on outputs [A, W, B], and the outputs that give values near some initial ones.
 _LINKS: dict[str, tuple[Any, Any]] = {
@@ -31,12 +25,6 @@ _LINKS: dict[str, tuple[Any, Any]] = {
     "softmax": (lambda outputs: outputs.softmax(1), lambda values: np.log(values + _SOFTEN)),
     "sigmoid": (torch.sigmoid, lambda values: np.log((values + _SOFTEN) / (1 - values + _SOFTEN))),
 }
-
-
-@cache
-def _has_bfloat16() -> bool:
-    """Whether the processor multiplies bfloat16 itself, about twice as fast as float32."""
-    return get_host_cpu_features().get("avx512bf16", False)
 
 
 class Network:
@@ -67,12 +55,7 @@ class Network:
             require_memory(24 * self.dense.size, "The network", "Make fcnet_hiddens smaller.")
             own = [parameter.detach().flatten() for parameter in self.encoder.parameters()]
             self.flat = torch.cat([self.dense.initial(outputs), *own])
-        self._precision = settings.precision
-        # Observations, and the heads that tell near actions apart, keep their precision.
-        self._large = [
-            index > 0 and settings.train_batch_size_per_learner * inputs * size >= _LARGE
-            for index, (inputs, size) in enumerate(pairwise(self.dense.sizes))
-        ]
+        self._settings = settings
         self._piece = max(64, _PIECE_FLOATS // max([*self.dense.sizes[1:], 64]))
         self.to(torch.device("cpu"))
 
@@ -87,21 +70,23 @@ class Network:
         self.layers, pieces = self.views(self.flat)
         for parameter, piece in zip(self.encoder.parameters(), pieces, strict=True):
             parameter.data = piece
+        dense, settings = self.dense, self._settings
+        self.compiled: CompiledDense | None = None
+        """What does the work of torch's own operations, where it can."""
+        self._indexed = self.halves = False
         # Dueling mixes the heads' weights, which separate networks cannot share.
-        mixed = self.dense.dueling and self.dense.shape.separate_networks
-        self.compiled = self.flat.is_cpu and not mixed
-        """Whether kernels do the work of torch's own operations."""
-        wanted = _has_bfloat16() if self._precision == "auto" else self._precision == "bfloat16"
-        self.halves = self.compiled and wanted
-        """Whether training's large products are in bfloat16."""
-        if self.compiled:
-            self._last = [tuple(map(to_numpy, own[-1])) for own in self.networks(self.layers)]
-            # Each thread has buffers of its own, since a server may call from several.
-            itself = weakref.proxy(self)
-            self._trunks_of = lru_cache(16)(lambda thread, rows, halves: itself.trunks(rows, halves))
+        if self.flat.is_cpu and not (dense.dueling and dense.shape.separate_networks):
+            self._indexed = (
+                self.encoder.trivial and self.features[0].sparse and len(self.layers) > 1
+            )
+            numbers = self.features[0].leading_numbers if self._indexed else None
+            batch = settings.train_batch_size_per_learner
+            self.compiled = CompiledDense(dense, self.layers, batch, numbers)
+            automatic = settings.precision == "auto"
+            self.halves = has_bfloat16() if automatic else settings.precision == "bfloat16"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_trunks_of"}
+        return vars(self) | {"compiled": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -114,67 +99,48 @@ class Network:
         shaped = [piece.view(p.shape) for piece, p in zip(pieces, parameters, strict=True)]
         return self.dense.layers(dense), shaped
 
-    def networks(self, layers: Layers) -> list[Layers]:
-        """The layers of each separate network, or of the one."""
-        if not self.dense.shape.separate_networks:
-            return [layers]
-        return [[(weight[i], bias[i]) for weight, bias in layers] for i in range(self.dense.heads)]
-
-    def heads(self, layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each network's last layer, as weights [A, W, H] and biases [A, W]."""
-        width, size = self.dense.width, self.dense.sizes[-1]
-        last = [own[-1] for own in self.networks(layers)]
-        return [(w.view(-1, width, size).numpy(), b.view(-1, width).numpy()) for w, b in last]
-
-    def trunks(self, rows: int, halves: bool) -> list[Trunk]:
-        halved = [halves and large for large in self._large]
-        return [Trunk(own[:-1], self.dense.shape, rows, halved) for own in self.networks(self.layers)]
-
-    def inputs(self, parts: Sequence[Array]) -> list[Array]:
+    def inputs(self, parts: Sequence[Array], traced: bool = False) -> list[Array]:
         """Arrays where kernels read them, and otherwise tensors."""
-        inputs = []
-        for features, part in zip(self.features, parts, strict=True):
-            # Large parts cross to the device as bytes; torch also converts those faster.
-            if not self.flat.is_cpu or len(features.shape) > 1:
-                part = torch.as_tensor(part, device=self.device)
-            inputs.append(features(part))
-        if self.compiled and self.encoder.trivial:
-            return inputs
-        return list(map(torch.as_tensor, inputs))
+        if self.compiled and not traced:
+            if self.encoder.trivial:
+                return [self.features[0](to_numpy(parts[0]), self._indexed)]
+        else:  # large parts cross to the device as bytes
+            parts = [torch.as_tensor(part, device=self.device) for part in parts]
+        pairs = zip(self.features, parts, strict=True)
+        return [torch.as_tensor(features(part)) for features, part in pairs]
 
-    def evaluate(self, inputs: Sequence[Array], training: bool = False) -> np.ndarray:
-        """Values [B, A, W]. Only for `training` may large products be in bfloat16."""
-        count, halves = len(inputs[0]), training and self.halves
-        if not self.compiled:
-            return to_numpy(self._in_torch(inputs))
-        size = self._piece
-        if count <= size:
-            return self._in_kernels(inputs, halves).transpose(2, 0, 1)
-        pieces = ([x[start : start + size] for x in inputs] for start in range(0, count, size))
-        values = np.concatenate([self._in_kernels(piece, halves) for piece in pieces], -1)
-        return values.transpose(2, 0, 1)
+    def evaluate(
+        self, inputs: Sequence[Array], training: bool = False, actions: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Values [B, A, W], or [B, 1, W] for just each row's one of `actions`.
+
+        Only for `training` may large products be in bfloat16.
+        """
+        if self.compiled is None:
+            values = to_numpy(self._in_torch(inputs))
+            return values if actions is None else values[np.arange(len(values)), actions, None]
+        pieces, halves = [], training and self.halves
+        for start in range(0, len(inputs[0]) or 1, self._piece):
+            rows = slice(start, start + self._piece)
+            if self.encoder.trivial:
+                x = inputs[0][rows]
+            else:
+                with torch.no_grad():
+                    x = self.encoder([each[rows] for each in inputs], halves).contiguous().numpy()
+            if actions is None:
+                pieces.append(self.compiled.outputs(x, halves))
+            else:
+                pieces.append(self.compiled.taken(x, actions[rows], halves))
+        outputs = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, -1)
+        return self.link(torch.from_numpy(outputs)).numpy().transpose(2, 0, 1)
 
     @torch.no_grad()
     def _in_torch(self, inputs: Sequence[Tensor]) -> Tensor:
         return self.link(self.dense.forward(self.layers, self.encoder(inputs))).permute(2, 0, 1)
 
-    def _in_kernels(self, inputs: Sequence[Array], halves: bool) -> np.ndarray:
-        x, dense = inputs[0], self.dense
-        if not self.encoder.trivial:
-            with torch.no_grad():
-                x = self.encoder(inputs, halves).numpy()
-        trunks = self._trunks_of(get_ident(), len(x), halves)
-        outputs = np.empty((len(trunks), *self._last[0][0].shape[:1], len(x)), np.float32)
-        for index, (weight, bias) in enumerate(self._last):
-            own = outputs[index]
-            np.dot(weight, trunks[index].forward(x).T, out=own)
-            own += bias
-        outputs = outputs.reshape(dense.heads, dense.width, len(x))
-        return self.link(torch.from_numpy(duel(outputs) if dense.dueling else outputs)).numpy()
-
     def lookup(self, parts: Sequence[Array], traced: bool = False) -> tuple[Array, None]:
         """Values [B, A, W], in numpy unless `traced`. A network counts no visits."""
-        inputs = self.inputs(parts)
+        inputs = self.inputs(parts, traced)
         return self._in_torch(inputs) if traced else self.evaluate(inputs), None
 
     def follow(self, other: "Network", share: float) -> None:

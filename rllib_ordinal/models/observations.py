@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from operator import getitem
+from operator import getitem, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from rllib_ordinal.arrays import Array, cast, namespace
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.errors import OrdinalError
 
 MASK_KEY = "action_mask"
@@ -45,6 +46,19 @@ class Leaf:
         return "observation" + "".join(f"[{step!r}]" for step in self.path)
 
 
+@compiled
+def _first_outside(rows: np.ndarray, least: np.ndarray, most: np.ndarray) -> int:
+    """The flat index of the first entry that is NaN or out of its column's bounds, or -1."""
+    for i in range(len(rows)):
+        inside = 0
+        for j in range(len(least)):
+            inside += (least[j] <= rows[i, j]) & (rows[i, j] <= most[j])
+        for j in range(len(least) * (inside < len(least))):
+            if not least[j] <= rows[i, j] <= most[j]:
+                return i * len(least) + j
+    return -1
+
+
 class Part:
     """An image, a stack of frames, or all other leaves end to end. Bytes stay bytes."""
 
@@ -60,14 +74,16 @@ class Part:
         # Environments often stray past a Box's bounds; only categories must keep to theirs.
         self._least = np.where(self.categorical, self.low, -_LARGEST).astype("float32")
         self._most = np.where(self.categorical, self.high, _LARGEST).astype("float32")
+        self._always_fine = small and not self.categorical.any()
 
     def columns(self, test: Any) -> np.ndarray:
         """Which entries of the flat part come from a leaf that passes `test`."""
         return np.concatenate([np.full(len(leaf.low), test(leaf)) for leaf in self.leaves])
 
-    def join(self, arrays: Sequence[Array]) -> Array:
-        if len(arrays) == 1:
-            return cast(arrays[0], self.dtype).reshape(-1, *self.shape)
+    def join(self, arrays: Any) -> Array:
+        """From a tuple with each leaf's array, or from the only leaf's."""
+        if len(self.leaves) == 1:
+            return cast(arrays, self.dtype).reshape(-1, *self.shape)
         flat = [
             cast(array, self.dtype).reshape(-1, len(leaf.low))
             for array, leaf in zip(arrays, self.leaves, strict=True)
@@ -75,12 +91,11 @@ class Part:
         return namespace(flat[0]).concatenate(flat, 1)
 
     def check(self, values: np.ndarray) -> None:
-        if self.dtype == "uint8":
+        if self._always_fine:
             return
         flat = values.reshape(-1, len(self.low))
-        fine = (flat >= self._least) & (flat <= self._most)
-        if np.count_nonzero(fine) < fine.size:
-            row, column = np.argwhere(~fine)[0]
+        if (place := _first_outside(flat, self._least, self._most)) >= 0:
+            row, column = divmod(place, len(self.low))
             ends = np.cumsum([len(leaf.low) for leaf in self.leaves])
             leaf = self.leaves[ends.searchsorted(column, "right")]
             wanted = f"{self.low[column]:g} to {self.high[column]:g}"
@@ -131,15 +146,14 @@ class Observations:
         if rest:
             self.parts.append(Part(rest))
         place = {id(leaf): index for index, leaf in enumerate(self.leaves)}
-        self._places = [[place[id(leaf)] for leaf in part.leaves] for part in self.parts]
+        self._pickers = [
+            (part, itemgetter(*(place[id(leaf)] for leaf in part.leaves))) for part in self.parts
+        ]
         self._mask_place = place.get(id(self.mask_leaf))
 
     def join(self, arrays: Sequence[Array]) -> Packed:
         """Packs a batch that is given as one array for each leaf, without checks."""
-        parts = [
-            part.join([arrays[place] for place in places])
-            for part, places in zip(self.parts, self._places, strict=True)
-        ]
+        parts = [part.join(leaves_of(arrays)) for part, leaves_of in self._pickers]
         if self._mask_place is None:
             return Packed(parts, None)
         return Packed(parts, arrays[self._mask_place].reshape(-1, self._actions) != 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, cast, like, namespace
+from rllib_ordinal.arrays import Array, cast, like, namespace, weigh_passed
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Observations
 
@@ -44,27 +44,24 @@ class States:
         self._strides = np.where(countable, strides, 0)
         self._low, self._high = (np.where(countable, bound, 0) for bound in (low, high))
         self._counts = bool(countable.any())
-        self._columns = np.repeat(binned, [len(each) for each in edges])
-        self._edges = np.concatenate([[], *edges]).astype(np.float32)
-        self._edge_strides = strides[self._columns]
+        columns = np.repeat(binned, [len(each) for each in edges])
+        flat = np.concatenate([[], *edges]).astype(np.float32)
+        self.binned, self._edges = len(flat) > 0, (columns, flat, strides[columns].astype(np.int64))
 
     def flatten(self, parts: Sequence[Array]) -> Array:
+        if len(parts) == 1:
+            return parts[0].reshape(-1, self._sizes[0])
         flat = [part.reshape(-1, size) for part, size in zip(parts, self._sizes, strict=True)]
-        if len(flat) == 1:
-            return flat[0]
         return namespace(flat[0]).concatenate([cast(each, "float32") for each in flat], 1)
 
     def numbers(self, x: Array) -> Array:
-        total: Any = 0
-        if self._counts:
-            xp, low, high = namespace(x), like(self._low, x), like(self._high, x)
-            total = (xp.minimum(xp.maximum(cast(x, "float64"), low), high) - low) @ like(
-                self._strides, x
-            )
-        if len(self._edges):
-            passed = cast(x[:, self._columns] >= like(self._edges, x), "float64")
-            total = total + passed @ like(self._edge_strides, x)
-        return cast(x[:, 0] * 0 if isinstance(total, int) else total, "int64")
+        binned = weigh_passed(x, *self._edges) if self.binned else None
+        if binned is not None and not self._counts:
+            return binned
+        xp, low, high = namespace(x), like(self._low, x), like(self._high, x)
+        digits = xp.minimum(xp.maximum(cast(x, "float64"), low), high) - low
+        counted = cast(digits @ like(self._strides, x), "int64")
+        return counted if binned is None else counted + binned
 
 
 def _edges(bins: Any, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:

@@ -13,7 +13,14 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Observations
 from rllib_ordinal.models.states import GO_DEEP, States
 
+_SHORT = 8
 _COPIES = 3  # the table, a runner's or the best policy's copy, and one being saved
+
+
+def _gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Short rows are laid out with the batch last: numpy is slow to loop over few entries."""
+    taken = array.take(rows, 0)
+    return np.asfortranarray(taken) if array.shape[-1] <= _SHORT else taken
 
 
 class Table:
@@ -41,7 +48,10 @@ class Table:
         rows = self.rows(parts)
         if traced:
             return like(self.values, rows)[rows], like(self.visits, rows)[rows]
-        return self.values.take(rows, 0), self.visits.take(rows, 0)
+        return _gather(self.values, rows), _gather(self.visits, rows)
+
+    def values_of(self, rows: np.ndarray) -> np.ndarray:
+        return _gather(self.values, rows)
 
     def observe(self, parts: Sequence[np.ndarray]) -> None:
         pass

@@ -5,7 +5,7 @@ more than the arithmetic. So a trunk is built for one batch size, and keeps its 
 """
 
 import math
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,13 @@ from torch import Tensor
 
 from rllib_ordinal.models import kernels
 from rllib_ordinal.models.dense import ACTIVATIONS, Layers
+
+# The activations that the kernel leaves to torch: their gradient, from the one behind them and
+# from their input and output.
+_SLOPES: dict[Any, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    ACTIVATIONS["tanh"]: lambda g, x, y: torch.ops.aten.tanh_backward.default(g, y),
+    ACTIVATIONS["silu"]: lambda g, x, y: torch.ops.aten.silu_backward.default(g, x),
+}
 
 
 class _Buffer:
@@ -25,74 +32,110 @@ class _Buffer:
         self.operand: Any = self.tensor if halved else self.array
 
 
-class _Layer:
-    """A `halved` layer multiplies in bfloat16; one that `feeds_halved` hands on bfloat16."""
+class Product:
+    """Multiplies by a layer's `weight` in float32. Its operands are `halved` or not."""
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor, shape: Any, rows: int, halved: bool, feeds_halved: bool
-    ) -> None:
-        self._weight, size = weight.numpy(), weight.shape[1]
-        self._product, self._out = _Buffer(rows, size, halved), _Buffer(rows, size, feeds_halved)
-        self._rounded = _Buffer(*self._weight.shape, True) if halved else None
-        self._to_rounded = _Buffer(len(weight) * halved, size, True)
-        self._multiply: Any = torch.mm if halved else np.dot
-        self._factor: Any = self._rounded.operand if self._rounded else self._weight
-        self._transposed = self._factor.T
-        # The kernel rectifies or does nothing; torch has the other activations.
-        name = shape.fcnet_activation
-        self._curve = None if name in ("relu", "linear") else ACTIVATIONS[name]
-        self._normed = _Buffer(rows, size, False) if self._curve else self._out
+    halved = False
+
+    def __init__(self, weight: np.ndarray) -> None:
+        self._weight = weight
+
+    def forward(self, x: Any, out: Any) -> None:
+        np.dot(x, self._weight, out)
+
+    def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
+        """Fills `to_weight` and, if `to_input`, replaces `x` by its gradient."""
+        np.dot(x.T, behind, to_weight)
+        if to_input:
+            np.dot(behind, self._weight.T, x)
+
+
+class HalvedProduct(Product):
+    """In bfloat16, with sums in float32."""
+
+    halved = True
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__(weight)
+        rows, columns = weight.shape
+        self._rounded, self._to_rounded = (_Buffer(rows, columns, True) for _ in range(2))
+        self._transposed = self._rounded.tensor.T
+
+    def forward(self, x: Any, out: Any) -> None:
+        kernels.convert(self._weight, self._rounded.array)
+        torch.mm(x, self._rounded.tensor, out=out)
+
+    def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
+        torch.mm(x.T, behind, out=self._to_rounded.tensor)
+        torch.mm(behind, self._transposed, out=x)
+        kernels.convert(self._to_rounded.array, to_weight)
+
+
+class IndexedProduct(Product):
+    """For an input that is mostly one-hot, given as some `numbers` and the places of its 1s."""
+
+    def __init__(self, weight: np.ndarray, numbers: int) -> None:
+        super().__init__(weight)
+        self._numbers = numbers
+
+    def forward(self, x: Any, out: Any) -> None:
+        kernels.indexed_product(x, self._numbers, self._weight, out)
+
+    def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
+        kernels.indexed_product_back(x, self._numbers, behind, to_weight)
+
+
+class _Layer:
+    def __init__(self, product: Product, bias: Tensor, shape: Any, rows: int, halved: bool) -> None:
+        """`halved` is what the next product wants."""
+        self._product, size = product, bias.numel()
+        self._summed, self._out = _Buffer(rows, size, product.halved), _Buffer(rows, size, halved)
+        self._curve = ACTIVATIONS[shape.fcnet_activation]
+        self._slope = _SLOPES.get(self._curve)
+        self._normed = _Buffer(rows, size, False) if self._slope else self._out
         self._arguments = (
-            self._product.array,
+            self._summed.array,
             bias.numpy()[0],
             shape.fcnet_use_layernorm,
-            0.0 if name == "relu" else -math.inf,
+            0.0 if shape.fcnet_activation == "relu" else -math.inf,
             np.empty((rows, 2), np.float32),
         )
 
-    def forward(self, x: Any, learns: bool) -> Any:
+    def forward(self, x: Any) -> Any:
         self._input = x
-        if self._rounded:
-            kernels.convert(self._weight, self._rounded.array)
-        self._multiply(x, self._factor, out=self._product.operand)
+        self._product.forward(x, self._summed.operand)
         kernels.activate(*self._arguments, self._normed.array)
-        if self._curve:
-            self._curved = self._curve(self._normed.tensor.requires_grad_(learns))
-            self._out.tensor.copy_(self._curved.detach())
+        if self._slope:
+            self._curved = self._curve(self._normed.tensor)
+            self._out.tensor.copy_(self._curved)
         return self._out.operand
 
     def backward(self, to_weight: np.ndarray, to_bias: np.ndarray, to_input: bool) -> None:
-        if self._curve:
+        if self._slope:
             behind = self._out.tensor
-            behind.copy_(torch.autograd.grad(self._curved, self._normed.tensor, behind)[0])
+            behind.copy_(self._slope(behind.float(), self._normed.tensor, self._curved))
         kernels.activate_back(*self._arguments, self._out.array, to_bias)
-        g, x = self._product.operand, self._input
-        if self._rounded:
-            torch.mm(x.T, g, out=self._to_rounded.operand)
-            kernels.convert(self._to_rounded.array, to_weight)
-        else:
-            np.dot(x.T, g, out=to_weight)
-        if to_input:
-            self._multiply(g, self._transposed, out=x)
+        self._product.backward(self._input, self._summed.operand, to_weight, to_input)
 
 
 class Trunk:
-    """One network's hidden `layers`, for batches of `rows`. `halved` marks those in bfloat16.
+    """One network's hidden `layers` for batches of `rows`, each with one of the `products`.
 
-    Each gradient takes the place of the value that it belongs to, so that both passes fit in the
-    processor's cache.
+    Each gradient takes the place of the value that it belongs to, which spares the cache.
     """
 
-    def __init__(self, layers: Layers, shape: Any, rows: int, halved: list[bool]) -> None:
-        kinds = pairwise([*halved, False])
+    def __init__(self, layers: Layers, products: list[Callable], shape: Any, rows: int) -> None:
+        made = [make(weight.numpy()) for make, (weight, _) in zip(products, layers, strict=True)]
+        onward = [product.halved for product in made[1:]] + [False]
         self._layers = [
-            _Layer(*layer, shape, rows, *kind) for layer, kind in zip(layers, kinds, strict=True)
+            _Layer(product, bias, shape, rows, halved)
+            for product, (_, bias), halved in zip(made, layers, onward, strict=False)
         ]
 
-    def forward(self, x: np.ndarray, learns: bool = False) -> np.ndarray:
+    def forward(self, x: np.ndarray) -> np.ndarray:
         """The last hidden layer, which the next call overwrites."""
         for layer in self._layers:
-            x = layer.forward(x, learns)
+            x = layer.forward(x)
         return x
 
     def backward(self, gradients: list[tuple[np.ndarray, np.ndarray]], to_input: bool) -> None:

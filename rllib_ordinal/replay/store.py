@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rllib_ordinal.arrays import like, require_memory, to_numpy
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Observations, Packed
@@ -16,6 +17,14 @@ from rllib_ordinal.replay.rows import FIRST, STEP, Rows, as_step
 
 _SEGMENT_BYTES = 4 * 2**20
 _NONE = -1
+
+
+@compiled
+def _wrap(ids: np.ndarray, lap: int, capacity: int) -> None:
+    """The remainders of ids within one `capacity` of `lap`, its multiple; dividing is slow."""
+    for i in range(len(ids)):
+        slot = ids[i] - lap
+        ids[i] = max(slot + capacity * (slot < 0), 0)
 
 
 class Replay:
@@ -81,33 +90,39 @@ class Replay:
         self._tails.update(zip(lanes, ids[lasts].tolist(), strict=True))
         self._write(rows._asdict() | dict(zip(self._part_names, rows.parts, strict=True)), previous)
         if self._priorities is not None:
-            self._priorities[ids % self.capacity] = np.where(previous >= 0, self._highest, 0)
+            self._priorities[self._slots(ids)] = np.where(previous >= 0, self._highest, 0)
         steps = ids[previous >= 0]
         self.steps_added += len(steps)
         return steps
 
     def _write(self, columns: Mapping[str, Any], previous: np.ndarray) -> None:
         ids = np.arange(self.end, self.end + len(previous))
-        slots = ids % self.capacity
+        self.end += len(ids)
+        slots = self._slots(ids)
         for name, column in self._columns.items():
             column[slots] = previous if name == "previous" else like(columns[name], column)
-        self.end += len(ids)
         self.oldest = max(self.oldest, self.end - self.capacity)
         self._next[slots] = _NONE
         linked = previous >= self.oldest
-        self._next[previous[linked] % self.capacity] = ids[linked]
+        self._next[self._slots(previous[linked])] = ids[linked]
+
+    def _slots(self, ids: np.ndarray) -> np.ndarray:
+        """Where rows are kept. One that is no longer stored gets some other row's place."""
+        slots = ids.astype(np.int64, order="C")
+        _wrap(slots.reshape(-1), self.end - self.end % self.capacity, self.capacity)
+        return slots
 
     def column(self, name: str, ids: np.ndarray) -> Any:
-        column, slots = self._columns[name], ids % self.capacity
+        column, slots = self._columns[name], self._slots(ids)
         return column.take(slots, 0) if isinstance(column, np.ndarray) else column[slots]
 
     def step(self, ids: np.ndarray) -> Step:
-        slots = ids % self.capacity
-        return as_step(*(self._columns[name][slots] for name in ("kind", "tier", "reward")))
+        slots = self._slots(ids)
+        return as_step(*(self._columns[name].take(slots) for name in ("kind", "tier", "reward")))
 
     def following(self, ids: np.ndarray) -> np.ndarray:
         """The next row of each one's episode; the row itself where there is none, or none yet."""
-        return np.maximum(self._next[ids % self.capacity], ids)
+        return np.maximum(self._next.take(self._slots(ids)), ids)
 
     def awaits_more(self, ids: np.ndarray) -> np.ndarray:
         """Whether each row is the newest of an episode that goes on."""
@@ -153,14 +168,14 @@ class Replay:
         ids = np.concatenate(found)
         if priorities is None:
             return ids, None
-        weights = priorities[ids % self.capacity] ** -self._settings.beta
+        weights = priorities[self._slots(ids)] ** -self._settings.beta
         return ids, weights / weights.mean()
 
     def reprioritise(self, ids: np.ndarray, errors: np.ndarray) -> None:
         if self._priorities is not None:
             weights = (errors + 1e-6) ** self._settings.alpha
             self._highest = max(self._highest, float(weights.max()))
-            self._priorities[ids % self.capacity] = weights
+            self._priorities[self._slots(ids)] = weights
 
     def segments(self) -> list[tuple[int, int]]:
         """Ranges of ids that cover the buffer. All but the two at the ends stay as they are."""
@@ -199,7 +214,7 @@ class Replay:
             if self._priorities is not None:
                 stored = self._stored["priorities"]
                 weights = 1.0 if stored is None else stored[ids - self._stored["oldest"]]
-                self._priorities[ids % self.capacity] = weights
+                self._priorities[self._slots(ids)] = weights
 
 
 def _fits(device: torch.device, size: int) -> bool:

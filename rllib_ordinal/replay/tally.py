@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.replay.rows import as_step
 
 LIMIT = 2_000_000
 _CELL, _NEXT, _KIND, _TIER, _REWARD, _MASK = range(6)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
 class Sweep(NamedTuple):
@@ -29,6 +32,31 @@ def _as_keys(entries: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(entries).view(f"V{8 * entries.shape[1]}").ravel()
 
 
+@compiled
+def _find(keys: np.ndarray, index: np.ndarray, entries: np.ndarray, used: int) -> tuple:
+    """The place of each of `keys` among the first `used` `entries`, to which new ones are added.
+
+    `index` is a hash table of places, -1 where free, with room to spare and a size of 2^n.
+    """
+    places, width = np.empty(len(keys), np.int64), keys.shape[1]
+    for i in range(len(keys)):
+        mixed = np.uint64(0)
+        for j in range(width):
+            mixed = (mixed ^ np.uint64(keys[i, j])) * _GOLDEN
+            mixed ^= mixed >> np.uint64(32)
+        slot, matched = np.int64(mixed >> np.uint64(1)), 0
+        while matched < width:
+            slot, matched = (slot + 1) & (len(index) - 1), 0
+            if index[slot] < 0:
+                index[slot], used = used, used + 1
+                for j in range(width):
+                    entries[index[slot], j] = keys[i, j]
+            while matched < width and entries[index[slot], matched] == keys[i, matched]:
+                matched += 1
+        places[i] = index[slot]
+    return places, used
+
+
 class Tally:
     """Replaying a cell's distinct steps by their counts gives its mean target, without noise.
 
@@ -37,7 +65,8 @@ class Tally:
 
     counts: np.ndarray
     _entries: np.ndarray
-    _known: dict[bytes, int]
+    _used: int
+    _index: np.ndarray
     _sweeps: list[Sweep]
     _planned: int
     _place: int
@@ -67,25 +96,29 @@ class Tally:
         if mask is not None:
             bits = np.packbits(mask, 1)
             new.view(np.uint8)[:, 8 * _MASK : 8 * _MASK + bits.shape[1]] = bits
-        known = self._known
-        places = np.array([known.setdefault(key, len(known)) for key in _as_keys(new).tolist()])
-        if len(known) > len(self.counts):
-            spare = ((0, 2 * len(known) - len(self.counts)),)
-            self._entries = np.pad(self._entries, (*spare, (0, 0)))
-            self.counts = np.pad(self.counts, spare)
-        self._entries[places] = new
+        if self._used + len(new) > len(self.counts):
+            self._hold(self._entries[: self._used], self.counts[: self._used], len(new))
+        places, self._used = _find(new, self._index, self._entries, self._used)
         np.add.at(self.counts, places, 1)
-        while len(self._known) > LIMIT:
+        while self._used > LIMIT:
             counts = rng.binomial(self.counts, 0.5)
             kept = {"entries": self._entries[counts > 0], "counts": counts[counts > 0]}
             self.set_state(kept | {"planned": 0, "place": 0})
+
+    def _hold(self, entries: np.ndarray, counts: np.ndarray, more: int) -> None:
+        """Begins afresh with these distinct entries, and with room for at least `more`."""
+        room = 2 ** (len(entries) + more).bit_length()
+        self._entries = np.zeros((room, self._width), np.int64)
+        self.counts = np.pad(counts, (0, room - len(counts)))
+        self._index = np.full(2 * room, -1, np.int32)
+        self._used = _find(np.array(entries), self._index, self._entries, 0)[1]
 
     def next_sweep(self) -> Sweep:
         """About a batch of distinct steps; the calls go round all cells."""
         if self._place == len(self._sweeps):
             self._place = 0
-            if self._planned < len(self._known):
-                self._plan(len(self._known))
+            if self._planned < self._used:
+                self._plan(self._used)
         self._place += 1
         return self._sweeps[self._place - 1]
 
@@ -113,12 +146,13 @@ class Tally:
         return Sweep(cells, starts, entries, step, rows[firsts, _NEXT], mask, leads_to)
 
     def get_state(self) -> dict:
-        used = len(self._known)
+        used = self._used
         arrays = {"entries": self._entries[:used].copy(), "counts": self.counts[:used].copy()}
         return arrays | {"planned": self._planned, "place": self._place}
 
     def set_state(self, state: Mapping) -> None:
-        self._entries, self.counts = state["entries"].copy(), state["counts"].copy()
-        self._known = {key: place for place, key in enumerate(_as_keys(self._entries).tolist())}
+        if state["entries"].shape[1] != self._width:
+            raise OrdinalError("The stored table had other action masks. Use its environment.")
+        self._hold(state["entries"], state["counts"], 0)
         self._plan(state["planned"])
         self._place = state["place"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, masked
+from rllib_ordinal.arrays import Array
 from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.envs.view import STEP_KEY
 from rllib_ordinal.models.actions import Actions
@@ -67,8 +67,7 @@ class Agent:
 
     def greedy(self, packed: Packed, traced: bool = False) -> Array:
         """The number of the best legal action [B]; the first of equals."""
-        values, mask = self.options(packed, traced=traced)
-        return masked(self.criterion.scores(values, mask), mask).argmax(-1)
+        return self.criterion.best_actions(*self.options(packed, traced=traced))
 
     def get_state(self) -> dict[str, np.ndarray]:
         own = {"model": self.model.get_state(), "criterion": self.criterion.get_state()}

@@ -1,10 +1,45 @@
 """Epsilon-greedy exploration, with repeated actions and random tie-breaks."""
 
+from typing import Any
+
 import numpy as np
 
-from rllib_ordinal.arrays import near_best
+from rllib_ordinal.compiled import compiled
+from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.training.agent import Agent
+
+Scores = tuple[np.ndarray, np.ndarray | None]
+"""Scores [B, A], and the actions that come into question."""
+
+
+@compiled
+def _wander(draws: np.ndarray, epsilon: float, legal: Any, actions: np.ndarray) -> bool:
+    """Gives wandering lanes their legal action with the highest draw, and the others -1.
+
+    Says whether all lanes wander.
+    """
+    for i in range(len(actions)):
+        actions[i], highest = -1, -1.0
+        for a in range((draws.shape[1] - 1) * (draws[i, 0] < epsilon)):
+            if (legal is None or legal[i, a]) and draws[i, a + 1] > highest:
+                actions[i], highest = a, draws[i, a + 1]
+    return actions.min() >= 0
+
+
+@compiled
+def _exploit(draws: np.ndarray, scores: np.ndarray, mask: Any, actions: np.ndarray) -> None:
+    """Gives the lanes at -1 their best action within `mask`; the higher draw breaks a tie."""
+    for i in range(len(actions)):
+        if actions[i] < 0:
+            best = -1
+            for a in range(draws.shape[1] - 1):
+                if (mask is None or mask[i, a]) and (
+                    best < 0
+                    or (scores[i, a], draws[i, a + 1]) > (scores[i, best], draws[i, best + 1])
+                ):
+                    best = a
+            actions[i] = best
 
 
 class Explorer:
@@ -20,8 +55,15 @@ class Explorer:
         lengths = np.arange(1, agent.blueprint.settings.explore_repeat + 1)
         self._length_odds = np.cumsum(1.0 / lengths**2)
         self._left = np.zeros(size, np.int64)
-        self._held = np.ones((size, agent.actions.count))
+        self._held = np.ones((size, agent.actions.count + 1))
         self.goals = agent.criterion.draw_goals(rng, size)
+        self._met: dict[bytes, Scores] | None = None
+
+    def begin_round(self, rng: np.random.Generator, epsilon: float) -> None:
+        """The agent must not learn until the next call."""
+        self.rng, self.epsilon = rng, epsilon
+        # A lone environment keeps meeting the same few states of a table.
+        self._met = {} if self.size == 1 and self.agent.blueprint.settings.tabular else None
 
     def begin_episodes(self, lanes: np.ndarray) -> None:
         """Gives the marked lanes new goals."""
@@ -29,31 +71,47 @@ class Explorer:
             self.goals[lanes] = self.agent.criterion.draw_goals(self.rng, int(count))
 
     def act(self, packed: Packed) -> np.ndarray:
-        # Of the candidates, the action with the highest draw is taken.
+        # A lane's first draw says whether it wanders, and the others rank its actions.
         draws = self.rng.random((self.size, self.agent.actions.count + 1))
-        wanders, draws = draws[:, :1] < self.epsilon, draws[:, 1:]
         if len(self._length_odds) > 1:
-            wanders, draws = self._repeat(wanders[:, 0], draws)
-        wandering = np.count_nonzero(wanders)
-        candidates = packed.mask
-        if wandering < self.size:
-            criterion = self.agent.criterion
-            values, mask = self.agent.options(packed, curious=True)
-            if self.goals is None:
-                best = near_best(criterion.scores(values, mask), mask)
-            else:
-                best = near_best(criterion.goal_scores(values, mask, self.goals, self.rng), mask)
-            if wandering:
-                best |= wanders if candidates is None else wanders & candidates
-            candidates = best
-        return (draws if candidates is None else draws + candidates).argmax(-1)
+            self._repeat(draws)
+        actions = np.empty(self.size, np.int64)
+        if not _wander(draws, self.epsilon, packed.mask, actions):
+            scores, mask = self._scores(packed) if self._met is None else self._recall(packed)
+            _exploit(draws, scores, mask, actions)
+        return actions
 
-    def _repeat(self, starts: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        starts = starts & (self._left <= 0)
+    def _recall(self, packed: Packed) -> Scores:
+        assert self._met is not None
+        table = self.agent.model
+        state = [table.rows(packed.parts)] if table.states.binned else packed.parts
+        situation = (*state, packed.mask, self.goals)
+        key = b"".join([each.tobytes() for each in situation if each is not None])
+        if key not in self._met:
+            self._met[key] = self._scores(packed)
+        return self._met[key]
+
+    def _scores(self, packed: Packed) -> Scores:
+        criterion = self.agent.criterion
+        values, mask = self.agent.options(packed, curious=True)
+        if self.goals is None:
+            scores = criterion.scores(values, mask)
+        else:
+            scores = criterion.goal_scores(values, mask, self.goals, self.rng)
+        if scores.shape != values.shape[:2]:
+            raise OrdinalError(
+                f"{type(criterion).__name__} gave scores of shape {scores.shape}. They must be "
+                f"[states, actions], here {values.shape[:2]}."
+            )
+        return scores, mask
+
+    def _repeat(self, draws: np.ndarray) -> None:
+        """Gives the lanes that are in a run the draws that began it."""
+        starts = (draws[:, 0] < self.epsilon) & (self._left <= 0)
         if count := np.count_nonzero(starts):
             mass = self.rng.random(count) * self._length_odds[-1]
             self._left[starts] = 1 + self._length_odds.searchsorted(mass)
             self._held[starts] = draws[starts]
-        wanders = (self._left > 0)[:, None]
+            self._held[starts, 0] = -1  # below any epsilon
+        np.copyto(draws, self._held, where=(self._left > 0)[:, None])
         self._left -= 1
-        return wanders, np.where(wanders, self._held, draws)

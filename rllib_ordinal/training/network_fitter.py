@@ -4,11 +4,13 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.replay import postprocessing
@@ -73,7 +75,9 @@ class NetworkFitter:
         pieces = list(self._pieces(count))
         each: Any = self._helper.map if self._helper and len(pieces) > 1 else map
         errors = []
-        for rows, targets in zip(pieces, each(self._targets, [ids[p] for p in pieces]), strict=True):
+        for rows, targets in zip(
+            pieces, each(self._targets, [ids[p] for p in pieces]), strict=True
+        ):
             before = replay.observations(replay.column("previous", ids[rows]))
             errors.append(
                 self._descent.fit(
@@ -107,10 +111,13 @@ class NetworkFitter:
     def _value(self, ids: np.ndarray) -> np.ndarray:
         after = self._replay.observations(ids)
         inputs = self._network.inputs(after.parts)
-        chooser = valuer = self._target.evaluate(inputs, training=True)
-        if self._chooser is not None:
-            chooser = self._chooser.evaluate(inputs, training=True)
-        return self._criterion.successor(chooser, valuer, after.mask)
+        criterion, valuer = self._criterion, partial(self._target.evaluate, inputs, training=True)
+        chooser = (self._chooser or self._target).evaluate(inputs, training=True)
+        if self._chooser is None:
+            return criterion.successor(chooser, chooser, after.mask)
+        if type(criterion).successor is Criterion.successor:  # which reads one action's values
+            return valuer(actions=criterion.best_actions(chooser, after.mask))[:, 0]
+        return criterion.successor(chooser, valuer(), after.mask)
 
     def get_state(self) -> dict[str, Any]:
         # Only a user's encoder draws from torch's generator, for dropout.

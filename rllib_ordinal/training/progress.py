@@ -57,7 +57,8 @@ class Progress:
 
     def _begin(self) -> None:
         self._restart = True
-        self._open: dict[int, tuple[float, float]] = {}
+        self._open: tuple[dict[int, float], ...] = ({}, {})
+        """The return and the length so far, by lane."""
         self._reported = (self.steps, self.episodes, self.tier_counts.copy())
 
     @property
@@ -79,11 +80,11 @@ class Progress:
         begins[firsts] = True
         piece = begins.cumsum() - 1  # a piece is one episode's rows in this round
         sums = np.stack([np.bincount(piece, rows.reward * stepped), np.bincount(piece, stepped)], 1)
-        if len(going_on):
-            sums[piece[going_on]] += [
-                self._open.get(lane, (0, 0)) for lane in rows.lane[going_on].tolist()
-            ]
-        self._open.update(zip(rows.lane[lasts].tolist(), sums[piece[lasts]].tolist(), strict=True))
+        for so_far, column in zip(self._open, sums.T, strict=True):
+            column[piece[going_on]] += [so_far.get(n, 0) for n in rows.lane[going_on].tolist()]
+            so_far.update(
+                zip(rows.lane[lasts].tolist(), column[piece[lasts]].tolist(), strict=True)
+            )
         if self._settings.episodic and sums[:, 1].max() > self._longest:
             raise never_ends(self._longest)
 

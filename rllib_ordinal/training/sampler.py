@@ -107,7 +107,7 @@ class Sampler:
             )
             now = record(pool.reset(seeds), np.zeros(pool.size, np.int64))
         explorer, steps = self._explorer, 0
-        explorer.rng, explorer.epsilon = rng, orders.epsilon
+        explorer.begin_round(rng, orders.epsilon)
         while steps < orders.steps:
             actions = explorer.act(now)
             tick = pool.step(table[actions])

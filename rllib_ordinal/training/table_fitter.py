@@ -88,7 +88,7 @@ class TableFitter:
         self._table.cells[sweep.cells] = total / np.add.reduceat(counts, sweep.starts)
 
     def _best(self, rows: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        values = self._table.values.take(rows, 0)
+        values = self._table.values_of(rows)
         return self._criterion.successor(values, values, mask)
 
     def _ready(self, fresh: np.ndarray) -> np.ndarray:
