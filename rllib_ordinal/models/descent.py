@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_ordinal.arrays import Array, to_numpy
+from rllib_ordinal.arrays import Array, namespace, to_numpy
 from rllib_ordinal.models import kernels
 from rllib_ordinal.models.gradients import ByAutograd, ByKernels
 from rllib_ordinal.models.network import Network
@@ -58,30 +58,25 @@ class Descent:
 
         Gives each row's distance from its target; without `weights`, only the last batch's.
         """
-        network, size = self._network, self._size
+        size = self._size
         count = len(actions) // size
 
-        def batches(rows: np.ndarray) -> Sequence[Tensor]:
-            columns = np.ascontiguousarray(rows.reshape(count, size, -1).swapaxes(1, 2), np.float32)
-            return torch.from_numpy(columns).to(network.device).unbind()
+        def batches(rows: np.ndarray) -> np.ndarray:
+            return np.ascontiguousarray(rows.reshape(count, size, -1).swapaxes(1, 2), np.float32)
 
-        taken: Any = actions.astype(np.int64).reshape(count, size)
-        if not network.compiled:
-            taken = torch.from_numpy(taken).to(network.device)
-        even = weights is None
-        shares = batches(np.ones(len(actions)) / size if weights is None else weights / size)
+        shares = np.full(len(actions), 1 / size) if weights is None else weights / size
+        columns = [actions.astype(np.int64).reshape(count, size), batches(targets), batches(shares)]
         errors = []
-        for index, target in enumerate(batches(targets)):
-            batch = [x[index * size : (index + 1) * size] for x in inputs]
-            error = self.step(batch, taken[index], target, shares[index], lr)
-            if not even or index == count - 1:
-                errors.append(error.abs())
-        distances = to_numpy(torch.cat(errors).sum(1)).ravel() * size
-        return distances if even else distances / weights
+        for index, batch in enumerate(zip(*map(self._way.placed, columns), strict=True)):
+            rows = slice(index * size, (index + 1) * size)
+            errors.append(self.step([x[rows] for x in inputs], *batch, lr))
+        joined = namespace(errors[0]).concatenate(errors[-1:] if weights is None else errors)
+        distances = to_numpy(abs(joined).sum(1)).ravel() * size
+        return distances if weights is None else distances / weights
 
     def step(
-        self, inputs: Sequence[Array], actions: Array, target: Tensor, share: Tensor, lr: float
-    ) -> Tensor:
+        self, inputs: Sequence[Array], actions: Array, target: Array, share: Array, lr: float
+    ) -> Array:
         """One update of the `actions` [B] towards `target` [W, B], weighted by `share` [1, B].
 
         Under each link, the gradient of its loss is the prediction less the target.
@@ -90,12 +85,13 @@ class Descent:
         encoded = inputs[0]
         if not network.encoder.trivial:
             encoded = network.encoder.learning(inputs, network.halves)
-        error = network.link(self._way.outputs(encoded, actions)).sub_(target)
+        error = network.link(self._way.outputs(encoded, actions)) - target
         if self._huber:
-            error.clamp_(-1, 1)
+            error = error.clip(-1, 1)
+        error *= share
         if self._summed is not None:
             self._summed.zero_()
-        self._way.backward(error.mul_(share))
+        self._way.backward(error)
         if self._average is not None:
             self._average(self.gradient)
         if limit := settings.grad_clip:

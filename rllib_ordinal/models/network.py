@@ -17,7 +17,7 @@ from rllib_ordinal.models.encoders import Encoder
 from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations
 
-_PIECE_FLOATS = 2**17  # a layer's output of this size stays in cache
+_PIECE_FLOATS = 2**18  # a layer's output of this size stays in cache
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 # Each link on outputs [A, W, B], and the outputs that give values near some initial ones.
 _LINKS: dict[str, tuple[Any, Any]] = {
@@ -59,9 +59,14 @@ class Network:
         self._piece = max(64, _PIECE_FLOATS // max([*self.dense.sizes[1:], 64]))
         self.to(torch.device("cpu"))
 
-    def link(self, outputs: Tensor) -> Tensor:
+    def link(self, outputs: Array) -> Array:
         """From outputs [A, W, B] to values."""
-        return _LINKS[self._link][0](outputs)
+        link = _LINKS[self._link][0]
+        return (
+            link(outputs)
+            if isinstance(outputs, Tensor)
+            else link(torch.from_numpy(outputs)).numpy()
+        )
 
     def to(self, device: torch.device) -> None:
         self.device = device
@@ -132,7 +137,7 @@ class Network:
             else:
                 pieces.append(self.compiled.taken(x, actions[rows], halves))
         outputs = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, -1)
-        return self.link(torch.from_numpy(outputs)).numpy().transpose(2, 0, 1)
+        return self.link(outputs).transpose(2, 0, 1)
 
     @torch.no_grad()
     def _in_torch(self, inputs: Sequence[Tensor]) -> Tensor:
