@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 CARTPOLE = [{"name": "fell", "terminated": True}, {"name": "balanced"}]
-FIRST_SEED = 100  # tuning used seeds below 10
+FIRST_SEED = 100  # tuning used seeds below 100
 
 
 def example(name: str) -> Any:

@@ -1,8 +1,10 @@
 """Times the other paths, each on a small and a large input, through the public interfaces.
 
 python -m benchmarks.paths [training] [tables] [growth] [policy] [checkpoints] [flat] [runners]
+    [command]
 """
 
+import subprocess
 import sys
 import tempfile
 import time
@@ -12,6 +14,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import psutil
+import ray
 
 import rllib_ordinal
 from benchmarks.common import CARTPOLE, row, start_ray
@@ -247,12 +250,41 @@ def runners():
         row([f"{count} runners", f"{1000 * sleep:g} ms a step", f"{speed(algo, 3):,.0f} steps/s"])
 
 
+SEARCH = """
+search:
+  run: OrdinalDQN
+  env: Acrobot-v1
+  num_samples: 20
+  stop: {num_env_steps_sampled_lifetime: 3000}
+  config: {tiers: [-1, 0], num_envs_per_env_runner: 8, lr: {loguniform: [0.0001, 0.01]}}
+"""
+
+
+def command():
+    """Whole runs of `rllib`, each of which starts its own Ray."""
+    ray.shutdown()
+    cartpole = ["train", "file", "tuned_examples/cartpole-ordinal-dqn.yaml"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "search.yaml").write_text(SEARCH)
+        for name, arguments in {
+            "--help": ["--help"],
+            "one iteration": [*cartpole, "--stop", "{training_iteration: 1}"],
+            "the CartPole example": cartpole,
+            "a search of 20 trials": ["train", "file", f"{folder}/search.yaml"],
+        }.items():
+            storage = ["--storage-path", tempfile.mkdtemp(dir=folder)] * (len(arguments) > 1)
+            start, line = time.perf_counter(), [sys.executable, "-m", "rllib_ordinal", *arguments]
+            subprocess.run([*line, *storage], check=True, capture_output=True)
+            row([name, f"{time.perf_counter() - start:.1f} s"])
+
+
 PARTS = {
-    part.__name__: part for part in (training, tables, growth, policy, checkpoints, flat, runners)
+    part.__name__: part
+    for part in (training, tables, growth, policy, checkpoints, flat, runners, command)
 }
 
 if __name__ == "__main__":
-    start_ray()
     for name in sys.argv[1:] or PARTS:
         print(f"\n{name}")
+        start_ray()
         PARTS[name]()

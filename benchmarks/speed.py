@@ -28,8 +28,10 @@ SHAPES = [
     Shape(1, [64, 64], 64, 1),
     Shape(16, [256, 256], 128, 2),
     Shape(64, [64, 64], 64, 32),
-    Shape(4, [128, 128], 32, 4),  # these two played no part in tuning
     Shape(32, [96, 96], 256, 8),
+    Shape(4, [128, 128], 32, 4),  # these three played no part in tuning
+    Shape(8, [128, 128, 128], 64, 2),
+    Shape(48, [200, 100], 128, 16),
 ]
 CAPACITY, WARM_UP, TARGET_PERIOD, EPSILON = 100_000, 512, 1000, 0.05
 Advance = Callable[[], tuple[int, int]]
@@ -118,7 +120,7 @@ CONTESTANTS: dict[str, Callable[[Shape], Advance]] = {
     "ours": ours,
     "ours-loop": lambda shape: ours(shape, gym_env_vectorize_mode="sync"),
     "ours-numeric": lambda shape: ours(shape, criterion="numeric"),
-    "ours-2-threads": lambda shape: ours(shape, torch_threads=2),
+    "ours-float32": lambda shape: ours(shape, precision="float32"),
     "sb3": lambda shape: baselines("stable_baselines3", shape),
     "sbx": lambda shape: baselines("sbx", shape),
     "rllib": rllib,

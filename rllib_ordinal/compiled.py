@@ -8,6 +8,8 @@ from typing import Any
 import numba
 from filelock import FileLock
 
+from rllib_ordinal.errors import OrdinalError
+
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "arcp", "nsz"}
 
@@ -17,6 +19,8 @@ def compiled(function: Callable[..., Any], exact: bool = True) -> Any:
 
     It checks no index, and what it calls must be in its own file, or an edit would go unseen.
     """
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise OrdinalError("rllib_ordinal needs Numba to compile. Unset NUMBA_DISABLE_JIT.")
     fast = False if exact else _REORDER
     jit: Any = partial(numba.njit, error_model="numpy", fastmath=fast)
     try:

@@ -51,6 +51,7 @@ def plain_outputs(layers, x, shape, dueling, width):
     [
         ("OrdinalDQN", "softmax", {}, {}),
         ("OrdinalDQN", "softmax", {"separate_networks": True, "encoder": Small}, {"dueling": True}),
+        ("OrdinalDQN", "softmax", {"separate_networks": True, "encoder": Small}, {}),
         (
             "DeepQQLearning",
             "sigmoid",
@@ -114,9 +115,8 @@ def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings)
             (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(parameters, limit)
         adam.step()
 
-    wrap = np.asarray if network.compiled and network.encoder.trivial else torch.tensor
     descent = Descent(network, run.settings, run.agent.criterion.link)
-    descent.fit([wrap(x)], actions, targets, weights, 0.01)
+    descent.fit(network.inputs([x]), actions, targets, weights, 0.01)
     gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
     torch.testing.assert_close(descent.gradient, gradient, atol=1e-5, rtol=1e-3)
     expected = torch.cat([parameter.detach().flatten() for parameter in parameters])

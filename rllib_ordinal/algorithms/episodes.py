@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.replay.rows import FIRST, STEP, TERMINATED, TRUNCATED, Rows
+from rllib_ordinal.replay.rows import FIRST, STEP, TERMINATED, TRUNCATED, Rows, is_graded
 from rllib_ordinal.tiers import Tiers, bad_reward
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.sampler import check_masks
@@ -42,7 +42,7 @@ class EpisodeReader:
         if not np.isfinite(total := reward.sum()):
             raise bad_reward(total)
         tier, infos = np.full(len(kind), -1, np.int16), episode.get_infos()
-        for row in np.flatnonzero(kind > (STEP if agent.blueprint.settings.episodic else FIRST)):
+        for row in np.flatnonzero(is_graded(kind, agent.blueprint.settings.episodic)):
             flags = (bool(kind[row] == TERMINATED), bool(kind[row] == TRUNCATED))
             tier[row] = self._tiers.grade(float(reward[row]), *flags, infos[row])
         observations = list(episode.get_observations())

@@ -1,4 +1,7 @@
-"""Every private name of Ray 2.61 that the algorithms rely on. Check these on an upgrade."""
+"""The private names that the algorithms read on Ray 2.61's objects.
+
+Check these on an upgrade, and the private members that our subclasses override or inherit.
+"""
 
 from typing import Any
 
@@ -7,11 +10,14 @@ from ray.train._internal.session import _TrainingResult
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 
+def is_registered(env: Any) -> bool:
+    """Such a name hides any Gymnasium id like it, and that one's vector form."""
+    return isinstance(env, str) and _global_registry.contains(ENV_CREATOR, env)
+
+
 def registered_env(env: Any) -> Any:
     """The creator that `tune.register_env` holds under this name, or else `env` itself."""
-    if isinstance(env, str) and _global_registry.contains(ENV_CREATOR, env):
-        return _global_registry.get(ENV_CREATOR, env)
-    return env
+    return _global_registry.get(ENV_CREATOR, env) if is_registered(env) else env
 
 
 def runner_actors(group: Any) -> Any:

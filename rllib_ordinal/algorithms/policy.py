@@ -210,7 +210,7 @@ class Policy(TorchRLModule):
             raise OrdinalError(f"episodes must be at least 1, not {episodes}.")
         blueprint = self.agent.blueprint
         if env is None:
-            mode = "auto" if internals.registered_env(blueprint.env) == blueprint.env else "sync"
+            mode = "sync" if internals.is_registered(blueprint.env) else "auto"
             pool = blueprint.pool(min(episodes, 16), lambda _: self.make_env(), mode)
         else:
             pool = blueprint.pool(1, lambda _: env)

@@ -54,9 +54,7 @@ class ColumnRunner(SingleAgentEnvRunner):
         blueprint = config.blueprint or config.survey()
         self._blueprint = replace(blueprint, env=config.env, env_config=config.env_config)
         mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
-        if mode == "auto" and (
-            self._episodes or internals.registered_env(config.env) != config.env
-        ):
+        if mode == "auto" and (self._episodes or internals.is_registered(config.env)):
             mode = "sync"
 
         plain, capped = (

@@ -10,7 +10,7 @@ import numpy as np
 from rllib_ordinal.envs.lanes import Lockstep
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY
-from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, TERMINATED, TRUNCATED
+from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, is_graded
 from rllib_ordinal.tiers import Tiers, bad_reward
 
 
@@ -85,7 +85,7 @@ class Pool:
             if terminated or truncated:
                 # A step that does both has terminated, whatever a tier says about truncation.
                 kinds[lane], ended[lane] = TERMINATED if terminated else TRUNCATED, True
-            if self._grade and (ended[lane] or not self._episodic):
+            if self._grade and is_graded(kinds[lane], self._episodic):
                 cut_off = kinds[lane] == TRUNCATED
                 tiers[lane] = self._grade(rewards[lane], bool(terminated), cut_off, info)
             if not self._masked and MASK_KEY in info:

@@ -7,9 +7,10 @@ from threading import get_ident
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
+from torch import Tensor
 
 from rllib_ordinal.models import kernels
-from rllib_ordinal.models.dense import Dense, Layers, duel
+from rllib_ordinal.models.dense import Dense, duel
 from rllib_ordinal.models.trunk import HalvedProduct, IndexedProduct, Product, Trunk
 
 _LARGE = 2**21  # multiplications from which a bfloat16 product repays its start
@@ -24,7 +25,8 @@ def has_bfloat16() -> bool:
 class Views:
     """Weights, or their gradients, as arrays for each separate network or for the one."""
 
-    def __init__(self, dense: Dense, layers: Layers) -> None:
+    def __init__(self, dense: Dense, flat: Tensor) -> None:
+        self.flat, layers = flat.numpy(), dense.layers(flat[: dense.size])
         networks = [layers]
         if dense.shape.separate_networks:
             networks = [[(w[index], b[index]) for w, b in layers] for index in range(dense.heads)]
@@ -38,7 +40,7 @@ class Views:
 
 
 class CompiledDense:
-    """Computes with `layers` as they are at the time of each call.
+    """Computes with the weights in `flat` as they are at the time of each call.
 
     `numbers` says that the input is indexed, as `Features` gives it, and how many numbers lead.
     Where a call asks for `halves`, products between hidden layers are in bfloat16 if they are
@@ -46,11 +48,11 @@ class CompiledDense:
     keep their precision.
     """
 
-    def __init__(self, dense: Dense, layers: Layers, batch: int, numbers: int | None) -> None:
-        self._dense, self._views = dense, Views(dense, layers)
+    def __init__(self, dense: Dense, flat: Tensor, batch: int, numbers: int | None) -> None:
+        self._dense, self.weights = dense, Views(dense, flat)
         first: Callable = Product if numbers is None else partial(IndexedProduct, numbers=numbers)
         large = [batch * inputs * size >= _LARGE for inputs, size in pairwise(dense.sizes)]
-        networks = self._views.trunks
+        networks = self.weights.trunks
 
         # Each thread has buffers of its own, since a server may call from several.
         @lru_cache(16)
@@ -67,7 +69,7 @@ class CompiledDense:
         """Every action's outputs [A, W, B]."""
         dense, trunks = self._dense, self._trunks(get_ident(), len(x), halves)
         outputs = np.empty((len(trunks), dense.heads * dense.width // len(trunks), len(x)), "f")
-        for index, (weight, bias) in enumerate(self._views.last):
+        for index, (weight, bias) in enumerate(self.weights.last):
             own = outputs[index]
             np.dot(weight, trunks[index].forward(x).T, own)
             own += bias
@@ -83,7 +85,7 @@ class CompiledDense:
         """
         outputs = np.empty((1, self._dense.width, len(x)), np.float32)
         for index, trunk in enumerate(self._trunks(get_ident(), len(x), halves)):
-            heads = self._views.heads[index]
+            heads = self.weights.heads[index]
             weight, bias = map(duel, heads) if self._dense.dueling else heads
             own = x if tape is None else x.copy()  # it may make way for its gradient
             hidden = trunk.forward(own)

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from rllib_ordinal.arrays import Array, namespace, to_numpy
-from rllib_ordinal.models import kernels
-from rllib_ordinal.models.gradients import ByAutograd, ByKernels
 from rllib_ordinal.models.network import Network
+from rllib_ordinal.models.updates import ByKernels, ByTorch
 
 
 class Descent:
@@ -27,7 +26,7 @@ class Descent:
         self._huber = link == "identity" and settings.td_error_loss_fn == "huber"
         self._size = settings.train_batch_size_per_learner
         self.gradient = torch.zeros_like(network.flat)
-        layers, pieces = network.views(self.gradient)
+        _, pieces = network.views(self.gradient)
         for parameter, piece in zip(network.encoder.parameters(), pieces, strict=True):
             parameter.grad = piece
         self._adam = {
@@ -35,16 +34,8 @@ class Descent:
             "square": torch.zeros_like(network.flat),
             "steps": torch.zeros((), device=network.device),
         }
-        self._tensors = [network.flat, self.gradient, *self._adam.values()]
-        self._way: Any
-        if network.compiled:
-            self._way = ByKernels(network, network.compiled, layers)
-            self._arrays = [tensor.numpy().reshape(-1) for tensor in self._tensors]
-        else:
-            self._way = ByAutograd(network, layers)
-        summed = self.gradient[network.dense.size if network.compiled else 0 :]
-        self._summed = summed if len(summed) else None
-        """The part of the gradient that autograd adds to."""
+        way = ByKernels if network.has_kernels else ByTorch
+        self._way: Any = way(network, self.gradient, list(self._adam.values()))
 
     def fit(
         self,
@@ -66,10 +57,10 @@ class Descent:
 
         shares = np.full(len(actions), 1 / size) if weights is None else weights / size
         columns = [actions.astype(np.int64).reshape(count, size), batches(targets), batches(shares)]
-        errors = []
-        for index, batch in enumerate(zip(*map(self._way.placed, columns), strict=True)):
+        batched, errors = zip(*map(self._way.placed, columns), strict=True), []
+        for index, (taken, target, share) in enumerate(batched):
             rows = slice(index * size, (index + 1) * size)
-            errors.append(self.step([x[rows] for x in inputs], *batch, lr))
+            errors.append(self.step([x[rows] for x in inputs], taken, target, share, lr))
         joined = namespace(errors[0]).concatenate(errors[-1:] if weights is None else errors)
         distances = to_numpy(abs(joined).sum(1)).ravel() * size
         return distances if weights is None else distances / weights
@@ -89,8 +80,6 @@ class Descent:
         if self._huber:
             error = error.clip(-1, 1)
         error *= share
-        if self._summed is not None:
-            self._summed.zero_()
         self._way.backward(error)
         if self._average is not None:
             self._average(self.gradient)
@@ -99,30 +88,8 @@ class Descent:
                 self.gradient.clamp_(-limit, limit)
             else:
                 self.gradient.mul_((limit / (self.gradient.norm() + 1e-6)).clamp_(max=1))
-        if network.compiled:
-            kernels.adam(*self._arrays, lr, settings.adam_epsilon)
-        else:
-            self._torch_adam(lr)
+        self._way.adam(lr, settings.adam_epsilon)
         return error
-
-    def _torch_adam(self, lr: float) -> None:
-        """The kernel behind torch.optim.Adam(fused=True), whose Python takes ten times as long."""
-        weights, gradient, mean, square, steps = self._tensors
-        torch._fused_adam_(
-            [weights],
-            [gradient],
-            [mean],
-            [square],
-            [],
-            [steps.add_(1)],
-            lr=lr,
-            beta1=kernels.BETAS[0],
-            beta2=kernels.BETAS[1],
-            weight_decay=0.0,
-            eps=self._settings.adam_epsilon,
-            amsgrad=False,
-            maximize=False,
-        )
 
     def get_state(self) -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self._adam.items()}

@@ -18,6 +18,7 @@ from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations
 
 _PIECE_FLOATS = 2**18  # a layer's output of this size stays in cache
+_FEW = 8
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 # Each link on outputs [A, W, B], and the outputs that give values near some initial ones.
 _LINKS: dict[str, tuple[Any, Any]] = {
@@ -52,11 +53,11 @@ class Network:
             self.dense = Dense(
                 self.encoder.size, actions, criterion.width, settings.network, settings.dueling
             )
-            require_memory(24 * self.dense.size, "The network", "Make fcnet_hiddens smaller.")
+            require_memory(40 * self.dense.size, "The network", "Make fcnet_hiddens smaller.")
             own = [parameter.detach().flatten() for parameter in self.encoder.parameters()]
             self.flat = torch.cat([self.dense.initial(outputs), *own])
-        self._settings = settings
-        self._piece = max(64, _PIECE_FLOATS // max([*self.dense.sizes[1:], 64]))
+        self._batch, self._precision = settings.train_batch_size_per_learner, settings.precision
+        self._piece = max(64, _PIECE_FLOATS // self.dense.widest)
         self.to(torch.device("cpu"))
 
     def link(self, outputs: Array) -> Array:
@@ -75,23 +76,29 @@ class Network:
         self.layers, pieces = self.views(self.flat)
         for parameter, piece in zip(self.encoder.parameters(), pieces, strict=True):
             parameter.data = piece
-        dense, settings = self.dense, self._settings
-        self.compiled: CompiledDense | None = None
-        """What does the work of torch's own operations, where it can."""
-        self._indexed = self.halves = False
-        # Dueling mixes the heads' weights, which separate networks cannot share.
-        if self.flat.is_cpu and not (dense.dueling and dense.shape.separate_networks):
-            self._indexed = (
-                self.encoder.trivial and self.features[0].sparse and len(self.layers) > 1
-            )
+        # Dueling mixes the heads' weights, which separate networks cannot share; and many small
+        # networks are quicker as one batched product.
+        dense = self.dense
+        unsuited = dense.shape.separate_networks and (dense.dueling or dense.heads > _FEW)
+        self.has_kernels = self.flat.is_cpu and not unsuited
+        """Whether `compiled` does the work of torch's own operations."""
+        self.halves = self.has_kernels and (
+            has_bfloat16() if self._precision == "auto" else self._precision == "bfloat16"
+        )
+        """Whether training's large products are in bfloat16."""
+        self._indexed = self.encoder.trivial and self.features[0].sparse and len(self.layers) > 1
+        self._compiled: tuple[int, Any] = (0, None)
+
+    @property
+    def compiled(self) -> CompiledDense:
+        # Its arrays point into `flat`, which torch moves in order to share it with a process.
+        if self._compiled[0] != (address := self.flat.data_ptr()):
             numbers = self.features[0].leading_numbers if self._indexed else None
-            batch = settings.train_batch_size_per_learner
-            self.compiled = CompiledDense(dense, self.layers, batch, numbers)
-            automatic = settings.precision == "auto"
-            self.halves = has_bfloat16() if automatic else settings.precision == "bfloat16"
+            self._compiled = address, CompiledDense(self.dense, self.flat, self._batch, numbers)
+        return self._compiled[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"compiled": None}
+        return vars(self) | {"_compiled": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -106,7 +113,7 @@ class Network:
 
     def inputs(self, parts: Sequence[Array], traced: bool = False) -> list[Array]:
         """Arrays where kernels read them, and otherwise tensors."""
-        if self.compiled and not traced:
+        if self.has_kernels and not traced:
             if self.encoder.trivial:
                 return [self.features[0](to_numpy(parts[0]), self._indexed)]
         else:  # large parts cross to the device as bytes
@@ -121,7 +128,7 @@ class Network:
 
         Only for `training` may large products be in bfloat16.
         """
-        if self.compiled is None:
+        if not self.has_kernels:
             values = to_numpy(self._in_torch(inputs))
             return values if actions is None else values[np.arange(len(values)), actions, None]
         pieces, halves = [], training and self.halves

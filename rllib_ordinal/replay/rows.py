@@ -1,6 +1,6 @@
 """The columns that travel from an env runner to the replay buffer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,11 @@ class Rows(NamedTuple):
         mask = None if masks[0] is None else np.concatenate(masks)
         joined = [np.concatenate(part) for part in zip(*parts, strict=True)]
         return cls(lane, kind, action, reward, tier, joined, mask)
+
+
+def is_graded(kind: Any, episodic: bool) -> Any:
+    """Whether rows of this kind get a tier: every step, or if `episodic` an episode's last."""
+    return kind > (STEP if episodic else FIRST)
 
 
 def as_step(kind: np.ndarray, tier: np.ndarray, reward: np.ndarray) -> Step:

@@ -41,7 +41,7 @@ class NetworkFitter:
         self._helper = None
         # A user's encoder may not be safe to call from two threads.
         if (
-            network.compiled
+            network.has_kernels
             and settings.network.encoder is None
             and len(network.flat) * self._size >= _WORTH_A_THREAD
         ):

@@ -7,7 +7,7 @@ import numpy as np
 from rllib_ordinal.envs.pool import Pool, Tick
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
-from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, Rows
+from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, Rows, is_graded
 from rllib_ordinal.tiers import Tiers
 from rllib_ordinal.training import streams
 from rllib_ordinal.training.agent import Agent
@@ -43,7 +43,7 @@ def graded(
 ) -> np.ndarray:
     """The tier column, where grading could wait because it reads no `info`."""
     if not tiers.reads_info:
-        due = kind > (STEP if episodic else FIRST)
+        due = is_graded(kind, episodic)
         tier[due] = tiers.grade_all(reward[due], kind[due] == TERMINATED, kind[due] == TRUNCATED)
     return tier
 

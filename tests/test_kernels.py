@@ -1,0 +1,270 @@
+"""The compiled path, against torch's own operations and against its slower settings."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
+
+from rllib_ordinal import Criterion, OrdinalError
+from rllib_ordinal.criteria.ordinal import Ordinal
+from rllib_ordinal.models import kernels
+from rllib_ordinal.models.descent import Descent
+from rllib_ordinal.models.observations import Observations
+from rllib_ordinal.replay.tally import Tally
+from rllib_ordinal.training.explorer import Explorer
+from rllib_ordinal.training.local import LocalRun
+from rllib_ordinal.training.network_fitter import NetworkFitter
+
+RNG = np.random.default_rng(0)
+LARGE = {"model_config": {"fcnet_hiddens": [160, 150, 140]}, "train_batch_size_per_learner": 128}
+
+
+def showing(space):
+    """An environment that is only looked at."""
+
+    class Showing(Cue):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = space
+
+    return Showing
+
+
+def with_batch(space, rows, **settings):
+    run = LocalRun("OrdinalDQN", showing(space), tiers=[0, 1, 2], **settings)
+    run.agent.model.flat.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+    space.seed(0)
+    return run, run.agent.observations.pack([space.sample() for _ in range(rows)]).parts
+
+
+def gradient(run, parts, kernels=True):
+    network, rng, rows = run.agent.model, np.random.default_rng(1), len(parts[0])
+    network.has_kernels = kernels
+    network.halves &= kernels
+    descent = Descent(network, run.settings, "softmax")
+    targets = rng.dirichlet(np.ones(3), rows)
+    descent.fit(network.inputs(parts), rng.integers(4, size=rows), targets, None, 0.0)
+    return descent.gradient
+
+
+BOX = spaces.Box(-3, 3, (5,))
+MIXED = spaces.Tuple([spaces.Discrete(40, start=-3), spaces.Box(0, 9, (2,)), spaces.Discrete(9)])
+
+
+@pytest.mark.parametrize(
+    "space, shape, settings",
+    [
+        (BOX, {"fcnet_hiddens": [1, 33]}, {}),
+        (BOX, {"fcnet_hiddens": [], "separate_networks": True}, {}),
+        (BOX, {"fcnet_activation": "linear", "fcnet_use_layernorm": False}, {"dueling": True}),
+        (MIXED, {"fcnet_activation": "tanh"}, {"dueling": True}),
+        (MIXED, {"separate_networks": True}, {}),
+        (MIXED, {"fcnet_hiddens": []}, {}),
+        (spaces.MultiDiscrete([200, 7], np.uint8), {}, {}),
+        (spaces.Box(0, 255, (6, 6, 3), np.uint8), {"separate_networks": True}, {}),
+    ],
+)
+def test_kernels_give_what_torch_gives(space, shape, settings):
+    run, parts = with_batch(space, 64, model_config=shape, **settings)
+    network, actions = run.agent.model, RNG.integers(4, size=64)
+    expected = network.lookup(list(map(torch.tensor, parts)), traced=True)[0].numpy()
+    network._piece = 27  # so that the batch is put together from pieces
+    np.testing.assert_allclose(network.lookup(parts)[0], expected, atol=1e-5)
+    taken = network.evaluate(network.inputs(parts), actions=actions)
+    np.testing.assert_allclose(taken[:, 0], expected[range(64), actions], atol=1e-5)
+    torch.testing.assert_close(
+        gradient(run, parts), gradient(run, parts, False), atol=1e-5, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "space, settings",
+    [
+        (BOX, LARGE),
+        (BOX, LARGE | {"model_config": {"fcnet_hiddens": [160, 150], "fcnet_activation": "silu"}}),
+        (spaces.Box(0, 255, (64, 64), np.uint8), {"train_batch_size_per_learner": 16}),
+    ],
+)
+def test_bfloat16_is_near_float32_and_only_trains(space, settings):
+    rows = settings["train_batch_size_per_learner"]
+    (low, parts), (full, _) = (
+        with_batch(space, rows, precision=each, **settings) for each in ("bfloat16", "float32")
+    )
+    exact = gradient(full, parts)
+    assert 1e-4 < (gradient(low, parts) - exact).norm() / exact.norm() < 0.2
+    values, network = full.agent.model.lookup(parts)[0], low.agent.model
+    assert 0 < abs(network.evaluate(network.inputs(parts), training=True) - values).max() < 0.01
+    np.testing.assert_array_equal(network.lookup(parts)[0], values)
+
+
+def test_conversion_is_torchs():
+    x = (RNG.normal(size=(9, 70)) * 10.0 ** RNG.integers(-30, 30, (9, 70))).astype("f")
+    x[0, :3] = np.nan, np.inf, 0
+    bits, back = np.empty(x.shape, np.uint16), np.empty_like(x)
+    kernels.convert(x, bits)
+    kernels.convert(bits, back)
+    np.testing.assert_array_equal(back, torch.tensor(x).bfloat16().float())
+
+
+def test_a_large_mean_does_not_swamp_normalisation():
+    x, out = RNG.normal(3000, 1, (5, 50)).astype("f"), np.empty((5, 50), "f")
+    kernels.activate(x, np.zeros(50, "f"), True, -np.inf, np.empty((5, 2), "f"), out)
+    np.testing.assert_allclose(out, torch.layer_norm(torch.tensor(x).double(), [50]), atol=2e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, LARGE | {"precision": "bfloat16"}])
+def test_a_nan_in_any_layer_is_reported(settings):
+    for layer in range(3):
+        run = LocalRun("OrdinalDQN", Counter, tiers=[0, 1, 2, 3], **QUICK, **settings)
+        run.agent.model.layers[layer][0][0, 0] = np.nan
+        with pytest.raises(OrdinalError, match="no longer finite"):
+            run.train(400)
+
+
+def weights_after(change=lambda run: None, **settings):
+    run = LocalRun("OrdinalDQN", "CartPole-v1", tiers=CARTPOLE, **QUICK, **settings)
+    change(run)
+    run.train(700)
+    return run.agent.get_state()
+
+
+def test_the_second_thread_changes_no_result():
+    def alone(run):
+        assert isinstance(run.trainer.fitter, NetworkFitter) and run.trainer.fitter._helper
+        run.trainer.fitter._helper = type("Alone", (), {"map": staticmethod(map)})
+
+    settings = LARGE | {"replay_buffer_config": {"type": "PrioritizedEpisodeReplayBuffer"}}
+    assert_same(weights_after(**settings), weights_after(alone, **settings))
+
+
+def test_valuing_only_the_chosen_action_changes_no_target():
+    class Spelled(Ordinal):
+        def successor(self, chooser, valuer, mask):
+            return Criterion.successor(self, chooser, valuer, mask)
+
+    targets = []
+    for criterion in (Ordinal, Spelled):
+        run = LocalRun(
+            "OrdinalDQN", Cue, env_config={"mask": "info"}, tiers=[0, 1], criterion=criterion
+        )
+        run.train(300)
+        fitter, generator = run.trainer.fitter, torch.Generator().manual_seed(0)
+        for network in (fitter._chooser, fitter._target):
+            network.flat.normal_(0, 0.1, generator=generator)
+        targets.append(fitter._targets(run.trainer.replay.sample(np.random.default_rng(0), 200)[0]))
+    np.testing.assert_allclose(*targets, atol=1e-6)
+
+
+def test_threads_can_share_a_policy():
+    policy = trained("OrdinalDQN", "CartPole-v1", 500, tiers=CARTPOLE)
+    batches = RNG.normal(size=(200, 500, 4)).astype("f")
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(policy.compute_actions, batches))
+    assert_same(together, list(map(policy.compute_actions, batches)))
+
+
+def test_weights_can_move_to_shared_memory():
+    """`multiprocessing` does that to every tensor that it sends."""
+
+    def share(run):
+        run.train(300)
+        run.agent.model.flat.share_memory_()
+
+    assert_same(weights_after(share), weights_after(lambda run: run.train(300)))
+
+
+def test_the_update_keeps_to_the_networks_device():
+    """A stand-in for a GPU: torch refuses to mix tensors of the meta device with the CPU's."""
+    run, parts = with_batch(spaces.Tuple([MIXED, spaces.Box(0, 1, (6, 6, 3))]), 64, grad_clip=1)
+    network = run.agent.model
+    network.to(torch.device("meta"))
+    actions, target, share = (
+        torch.zeros(shape, dtype=kind, device="meta")
+        for shape, kind in ((64, torch.int64), ((3, 64), None), ((1, 64), None))
+    )
+    descent = Descent(network, run.settings, "softmax")
+    error = descent.step(network.inputs(parts), actions, target, share, 1e-3)
+    assert (error.device.type, error.shape) == ("meta", (1, 3, 64))
+
+
+def test_categories_in_bytes_are_checked_too():
+    with pytest.raises(OrdinalError, match="holds 9, where it must hold 0 to 6"):
+        Observations(spaces.MultiDiscrete([200, 7], np.uint8), 2).pack([np.array([0, 9], "u1")])
+
+
+class Fixed(Criterion):
+    shown = np.array([[1.0, 5, 1, 0]])
+
+    def scores(self, values, mask):
+        return self.shown.repeat(len(values), 0)
+
+
+def test_exploration_is_even_over_legal_actions_and_over_ties():
+    agent = LocalRun(
+        "OrdinalDQN", Cue, env_config={"mask": "info"}, tiers=[0, 1], criterion=Fixed
+    ).agent
+    packed = agent.observations.pack([{"observation": -7, "action_mask": [1, 0, 1, 1]}] * 30_000)
+    explorer = Explorer(agent, 30_000, RNG)
+    explorer.epsilon = 0.3
+    shares = np.bincount(explorer.act(packed)) / 30_000
+    np.testing.assert_allclose(shares, [0.45, 0, 0.45, 0.1], atol=0.01)
+    agent.criterion.shown = np.zeros((1, 3))
+    with pytest.raises(OrdinalError, match=r"Fixed gave scores of shape \(30000, 3\)"):
+        explorer.act(packed)
+
+
+@pytest.mark.parametrize(
+    "algorithm, settings",
+    [
+        ("OrdinalQLearning", {"env": "CartPole-v1", "tiers": CARTPOLE, "bins": [[0], [0], 6, [0]]}),
+        ("OrdinalQLearning", {"env": "Taxi-v3", "tiers": [-10, -1, 20]}),
+        ("QQLearning", {"env": "Inventory-v0", "return_tiers": [6, 14]}),
+    ],
+)
+def test_remembering_a_rounds_states_changes_no_result(algorithm, settings, monkeypatch):
+    states = []
+    for recall in (Explorer._recall, Explorer._scores):
+        monkeypatch.setattr(Explorer, "_recall", recall)
+        run = LocalRun(algorithm, epsilon=0.2, **settings)
+        run.train(3000)
+        states.append(run.agent.get_state())
+    assert_same(*states)
+
+
+def test_the_tally_counts_what_a_sort_counts():
+    tally, added = Tally(3, False, 64), []
+    for size in RNG.integers(1, 400, 30):
+        cells, rows, kind, tier = RNG.integers([[30], [9], [3], [2]], size=(4, size))
+        reward = RNG.choice([-1.5, 0, 2], size)
+        tally.add(cells, rows, kind, tier, reward, None, RNG)
+        added.append(np.column_stack([cells, rows, kind, tier, reward.view(np.int64)]))
+        if size % 3 == 0:
+            tally.set_state(tally.get_state())
+    entries, counts = np.unique(np.concatenate(added), axis=0, return_counts=True)
+    state = tally.get_state()
+    order = np.lexsort(state["entries"].T[::-1])
+    assert_same([state["entries"][order], state["counts"][order]], [entries, counts])
+
+
+def test_processes_share_a_cache_and_work_without_one(tmp_path):
+    (tmp_path / "loops.py").write_text(
+        "from rllib_ordinal.compiled import compiled\n@compiled\ndef twice(x):\n    return x + x\n"
+    )
+    code = "from loops import twice; print(twice({}), len(twice.stats.cache_hits))"
+
+    def call(value, **variables):
+        command, env = [sys.executable, "-c", code.format(value)], os.environ | variables
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+
+    with ThreadPoolExecutor(3) as pool:
+        for hits in (0, 1):
+            expected = [f"{result} {hits}\n" for result in ("4", "0.5", "2j")]
+            assert list(pool.map(call, ["2", "0.25", "1j"])) == expected
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    assert call("2", **nowhere) == "4 0\n"
