@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rllib_ordinal.cli.extras import require
+from rllib_ordinal.cli.imports import import_algorithms
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
 
@@ -71,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _load(path: str, quantile: float | None) -> Any:
+    import_algorithms()
     from rllib_ordinal.algorithms.loading import load_policy
     from rllib_ordinal.cli import stock
     from rllib_ordinal.storage import Folder

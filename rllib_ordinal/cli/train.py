@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rllib_ordinal.cli.extras import require
+from rllib_ordinal.cli.imports import import_algorithms
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.cli.tree import Tree, raise_problems, replaced
 from rllib_ordinal.errors import OrdinalError
@@ -83,6 +84,7 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
     with quiet(args.verbose):
         experiments = load(path, list(_overrides(args)), args.experiment_name)
 
+        import_algorithms()
         from rllib_ordinal.cli import cluster
         from rllib_ordinal.cli.launch import launch
         from rllib_ordinal.cli.plan import make_plan
