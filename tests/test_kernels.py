@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from threadpoolctl import threadpool_info
 from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
 
 from rllib_ordinal import Criterion, OrdinalError
@@ -20,6 +21,7 @@ from rllib_ordinal.replay.tally import Tally
 from rllib_ordinal.training.explorer import Explorer
 from rllib_ordinal.training.local import LocalRun
 from rllib_ordinal.training.network_fitter import NetworkFitter
+from rllib_ordinal.training.trainer import torch_threads
 
 RNG = np.random.default_rng(0)
 LARGE = {"model_config": {"fcnet_hiddens": [160, 150, 140]}, "train_batch_size_per_learner": 128}
@@ -101,6 +103,22 @@ def test_bfloat16_is_near_float32_and_only_trains(space, settings):
     values, network = full.agent.model.lookup(parts)[0], low.agent.model
     assert 0 < abs(network.evaluate(network.inputs(parts), training=True) - values).max() < 0.01
     np.testing.assert_array_equal(network.lookup(parts)[0], values)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_numpys_threads_never_take_turns_with_torchs(threads, monkeypatch):
+    """That would make a batch of actions 200 times slower."""
+    run, parts = with_batch(BOX, 128, torch_threads=threads, precision="float32", **LARGE)
+    expected, dot, pools = gradient(run, parts, False), np.dot, []
+
+    def watched(a, b, out):
+        pools.append(max(each["num_threads"] for each in threadpool_info()))
+        return dot(a, b, out)
+
+    monkeypatch.setattr(np, "dot", watched)
+    with torch_threads(run.settings):
+        torch.testing.assert_close(gradient(run, parts), expected, atol=1e-5, rtol=1e-3)
+    assert set(pools) == ({1} if threads == 1 else set())
 
 
 def test_conversion_is_torchs():

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rllib_ordinal.models import kernels
 from rllib_ordinal.models.dense import Dense, duel
-from rllib_ordinal.models.trunk import HalvedProduct, IndexedProduct, Product, Trunk
+from rllib_ordinal.models.trunk import HalvedProduct, IndexedProduct, Product, Trunk, multiply
 
 _LARGE = 2**21  # multiplications from which a bfloat16 product repays its start
 
@@ -71,7 +71,7 @@ class CompiledDense:
         outputs = np.empty((len(trunks), dense.heads * dense.width // len(trunks), len(x)), "f")
         for index, (weight, bias) in enumerate(self.weights.last):
             own = outputs[index]
-            np.dot(weight, trunks[index].forward(x).T, own)
+            multiply(weight, trunks[index].forward(x).T, own)
             own += bias
         outputs = outputs.reshape(dense.heads, dense.width, len(x))
         return duel(outputs) if dense.dueling else outputs

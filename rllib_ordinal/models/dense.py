@@ -46,7 +46,7 @@ class Dense:
         self._shapes = [((*group, m, n), (*group, 1, n)) for m, n in pairwise(sizes)]
         self._shapes.append(((*group, outputs, sizes[-1]), (*group, outputs, 1)))
         self.sizes = sizes
-        self.widest = max(sizes[1:], default=1) * math.prod(group)
+        self.widest = max(sizes[0], max(sizes[1:], default=1) * math.prod(group))
         self.size = sum(math.prod(shape) for pair in self._shapes for shape in pair)
 
     def layers(self, flat: Tensor) -> Layers:

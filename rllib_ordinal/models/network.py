@@ -18,7 +18,6 @@ from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations
 
 _PIECE_FLOATS = 2**18  # a layer's output of this size stays in cache
-_FEW = 8
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 # Each link on outputs [A, W, B], and the outputs that give values near some initial ones.
 _LINKS: dict[str, tuple[Any, Any]] = {
@@ -76,10 +75,8 @@ class Network:
         self.layers, pieces = self.views(self.flat)
         for parameter, piece in zip(self.encoder.parameters(), pieces, strict=True):
             parameter.data = piece
-        # Dueling mixes the heads' weights, which separate networks cannot share; and many small
-        # networks are quicker as one batched product.
-        dense = self.dense
-        unsuited = dense.shape.separate_networks and (dense.dueling or dense.heads > _FEW)
+        # Dueling mixes the heads' weights, which separate networks cannot share.
+        unsuited = self.dense.shape.separate_networks and self.dense.dueling
         self.has_kernels = self.flat.is_cpu and not unsuited
         """Whether `compiled` does the work of torch's own operations."""
         self.halves = self.has_kernels and (

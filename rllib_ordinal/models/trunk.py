@@ -15,12 +15,24 @@ from torch import Tensor
 from rllib_ordinal.models import kernels
 from rllib_ordinal.models.dense import ACTIVATIONS, Layers
 
+_UNTHREADED = 2**13  # multiplications that numpy starts no thread for
 # The activations that the kernel leaves to torch: their gradient, from the one behind them and
 # from their input and output.
 _SLOPES: dict[Any, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ACTIVATIONS["tanh"]: lambda g, x, y: torch.ops.aten.tanh_backward.default(g, y),
     ACTIVATIONS["silu"]: lambda g, x, y: torch.ops.aten.silu_backward.default(g, x),
 }
+
+
+def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """On one thread numpy's product is the quicker. On several, it must be torch's.
+
+    Each library's idle threads spin, so that taking turns between the two costs milliseconds.
+    """
+    if out.size * len(b) > _UNTHREADED and torch.get_num_threads() > 1:
+        torch.mm(torch.from_numpy(a), torch.from_numpy(b), out=torch.from_numpy(out))
+    else:
+        np.dot(a, b, out)
 
 
 class _Buffer:
@@ -41,13 +53,13 @@ class Product:
         self._weight = weight
 
     def forward(self, x: Any, out: Any) -> None:
-        np.dot(x, self._weight, out)
+        multiply(x, self._weight, out)
 
     def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
         """Fills `to_weight` and, if `to_input`, replaces `x` by its gradient."""
-        np.dot(x.T, behind, to_weight)
+        multiply(x.T, behind, to_weight)
         if to_input:
-            np.dot(behind, self._weight.T, x)
+            multiply(behind, self._weight.T, x)
 
 
 class HalvedProduct(Product):

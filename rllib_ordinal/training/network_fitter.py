@@ -39,15 +39,14 @@ class NetworkFitter:
         self._descent = Descent(network, settings, agent.criterion.link, average)
         self._piece = max(1, _PIECE_FLOATS // network.floats_per_row // self._size)
         self._helper = None
-        # A user's encoder may not be safe to call from two threads.
+        # A user's encoder may not be safe to call from two threads, and torch's would crowd it.
         if (
             network.has_kernels
             and settings.network.encoder is None
+            and settings.torch_threads == 1
             and len(network.flat) * self._size >= _WORTH_A_THREAD
         ):
-            self._helper = ThreadPoolExecutor(
-                1, "targets", torch.set_num_threads, (settings.torch_threads,)
-            )
+            self._helper = ThreadPoolExecutor(1, "targets", torch.set_num_threads, (1,))
         self._since_sync = 0
         self.error = math.nan
 

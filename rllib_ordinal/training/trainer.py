@@ -32,7 +32,7 @@ def torch_threads(settings: Any) -> Iterator[None]:
     libraries = [torch, *_blas()]
     before = [library.get_num_threads() for library in libraries]
     for library in libraries:
-        library.set_num_threads(getattr(settings, "torch_threads", 1))
+        library.set_num_threads(getattr(settings, "torch_threads", 1) if library is torch else 1)
     try:
         yield
     finally:
