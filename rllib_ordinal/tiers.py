@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -42,8 +43,14 @@ class Tiers:
         codes = 4 * codes + 2 * terminated + truncated
         grades = np.zeros(4 * len(values), np.int16)
         for code in np.flatnonzero(np.bincount(codes)).tolist():
-            grades[code] = self.grade(float(values[code // 4]), bool(code & 2), bool(code & 1), {})
+            grades[code] = _grade(self, float(values[code // 4]), bool(code & 2), bool(code & 1))
         return grades[codes]
+
+
+@lru_cache(4 * MAX_TIERS)
+def _grade(tiers: Tiers, reward: float, terminated: bool, truncated: bool) -> int:
+    """Remembered, or each round would try every tier on every tier's reward."""
+    return tiers.grade(reward, terminated, truncated, {})
 
 
 class Unranked(Tiers):
