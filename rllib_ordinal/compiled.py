@@ -31,7 +31,8 @@ def compiled(function: Callable[..., Any], exact: bool = True) -> Any:
 
     def compile_in_turn(signature: Any) -> Any:
         # Two processes that store different signatures at once would get the same file name.
-        with FileLock(Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")):
+        lock = Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")
+        with FileLock(lock, mode=0o666):  # for each user of a shared installation
             return unlocked(signature)
 
     dispatcher.compile = compile_in_turn

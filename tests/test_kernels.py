@@ -1,5 +1,6 @@
 """The compiled path, against torch's own operations and against its slower settings."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -13,14 +14,15 @@ from threadpoolctl import threadpool_info
 from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
 
 from rllib_ordinal import Criterion, OrdinalError
+from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
 from rllib_ordinal.models import kernels
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.models.observations import Observations
 from rllib_ordinal.replay.tally import Tally
+from rllib_ordinal.training import network_fitter
 from rllib_ordinal.training.explorer import Explorer
 from rllib_ordinal.training.local import LocalRun
-from rllib_ordinal.training.network_fitter import NetworkFitter
 from rllib_ordinal.training.trainer import torch_threads
 
 RNG = np.random.default_rng(0)
@@ -152,13 +154,79 @@ def weights_after(change=lambda run: None, **settings):
     return run.agent.get_state()
 
 
-def test_the_second_thread_changes_no_result():
+def test_the_second_thread_changes_no_result(monkeypatch):
     def alone(run):
-        assert isinstance(run.trainer.fitter, NetworkFitter) and run.trainer.fitter._helper
-        run.trainer.fitter._helper = type("Alone", (), {"map": staticmethod(map)})
+        assert run.trainer.fitter._helped
+        monkeypatch.setattr(network_fitter, "_map_beside", map)
 
     settings = LARGE | {"replay_buffer_config": {"type": "PrioritizedEpisodeReplayBuffer"}}
     assert_same(weights_after(**settings), weights_after(alone, **settings))
+
+
+FORK_AND_OUTLIVE = f"""
+import os, signal, threading
+from rllib_ordinal.training.local import LocalRun
+run = LocalRun("OrdinalDQN", "CartPole-v1", tiers={CARTPOLE}, **{QUICK | LARGE})
+run.train(200)
+if not (child := os.fork()):
+    signal.alarm(60)
+    run.train(400)
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+def late():
+    threading.main_thread().join()
+    run.train(400)
+    print(run.trainer.steps >= 400)
+threading.Thread(target=late).start()
+"""
+
+
+def test_training_goes_on_in_a_fork_and_after_the_main_thread():
+    done = subprocess.run([sys.executable, "-c", FORK_AND_OUTLIVE], capture_output=True, text=True)
+    assert done.stdout.split() == ["0", "True"], done.stderr
+
+
+@pytest.mark.parametrize("settings", [LARGE, {"env_config": {"space": "image"}}])
+def test_a_copy_of_a_run_learns_what_the_run_does(settings):
+    runs = [LocalRun("OrdinalDQN", Cue, tiers=[0, 1], **QUICK, **settings)]
+    runs[0].train(200)
+    runs.append(copy.deepcopy(runs[0]))
+    for run in runs:
+        run.train(400)
+    assert_same(*(run.agent.get_state() for run in runs))
+
+
+def test_following_a_network_leaves_no_nan_behind():
+    network = with_batch(BOX, 1)[0].agent.model
+    follower = copy.deepcopy(network)
+    follower.flat.fill_(np.nan)
+    follower.follow(network, 1)
+    assert torch.equal(follower.flat, network.flat)
+
+
+def test_inference_mode_leaves_the_buffers_usable():
+    run, parts = with_batch(BOX, 3, model_config={"fcnet_activation": "tanh"})
+    with torch.inference_mode():
+        inside = run.agent.model.lookup(parts)[0]
+    assert_same(inside, run.agent.model.lookup(parts)[0])
+
+
+def test_a_value_that_is_no_category_has_no_weights():
+    """A checkpoint of another environment can put such values in the replay buffer."""
+    space = spaces.MultiDiscrete([16, 16], start=[0, 5])
+    values = np.array([[16, 5], [-1, 4], [1e6, -1e6], [2.5, 20], [15, 21]], "f")
+    parts, run = [values], with_batch(space, 1, train_batch_size_per_learner=5)[0]
+    network = run.agent.model
+    assert network._indexed
+    by_torch = network.lookup(parts, traced=True)[0]
+    np.testing.assert_allclose(network.lookup(parts)[0], by_torch, atol=1e-6)
+    np.testing.assert_allclose(gradient(run, parts), gradient(run, parts, False), atol=1e-5)
+
+
+def test_a_stored_tier_past_the_last_is_refused():
+    step = Step(*[np.array([3])] * len(Step._fields))
+    with pytest.raises(OrdinalError, match="tier that this run lacks"):
+        with_batch(BOX, 1)[0].agent.criterion.backup(step, np.zeros((1, 3)))
 
 
 def test_valuing_only_the_chosen_action_changes_no_target():
@@ -253,6 +321,19 @@ def test_remembering_a_rounds_states_changes_no_result(algorithm, settings, monk
         run.train(3000)
         states.append(run.agent.get_state())
     assert_same(*states)
+
+
+def test_a_users_criterion_scores_every_step_in_any_precision():
+    calls = []
+
+    class Own(Ordinal):
+        def scores(self, values, mask):
+            calls.append(len(values))
+            return super().scores(values, mask).astype(np.float16)
+
+    run = LocalRun("OrdinalQLearning", Cue, tiers=[0, 1], criterion=Own, epsilon=0)
+    run.train(1000)
+    assert calls.count(1) >= 1000
 
 
 def test_the_tally_counts_what_a_sort_counts():

@@ -9,7 +9,7 @@ from rllib_ordinal.arrays import Array, cast, like, masked, near_best
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria import rules
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
-from rllib_ordinal.errors import Problem, SettingsError, suggestion
+from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.tiers import label
 
 
@@ -18,6 +18,8 @@ def _discount_and_count(
     values: np.ndarray, tier: np.ndarray, terminated: np.ndarray, gamma: float, persists: bool
 ) -> None:
     for i in range(len(values)):
+        if tier[i] >= values.shape[1]:
+            raise OrdinalError("A stored step is in a tier that this run lacks.")
         onward = values.dtype.type(0 if terminated[i] else gamma)
         for k in range(values.shape[1]):
             values[i, k] *= onward

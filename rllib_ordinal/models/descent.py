@@ -26,16 +26,27 @@ class Descent:
         self._huber = link == "identity" and settings.td_error_loss_fn == "huber"
         self._size = settings.train_batch_size_per_learner
         self.gradient = torch.zeros_like(network.flat)
-        _, pieces = network.views(self.gradient)
-        for parameter, piece in zip(network.encoder.parameters(), pieces, strict=True):
-            parameter.grad = piece
         self._adam = {
             "mean": torch.zeros_like(network.flat),
             "square": torch.zeros_like(network.flat),
             "steps": torch.zeros((), device=network.device),
         }
+        self._take_views()
+
+    def _take_views(self) -> None:
+        network = self._network
+        _, pieces = network.views(self.gradient)
+        for parameter, piece in zip(network.encoder.parameters(), pieces, strict=True):
+            parameter.grad = piece
         way = ByKernels if network.has_kernels else ByTorch
         self._way: Any = way(network, self.gradient, list(self._adam.values()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_way": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._take_views()  # copying parts them from what they are views of
 
     def fit(
         self,

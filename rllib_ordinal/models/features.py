@@ -31,6 +31,7 @@ class Features:
         offsets = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
         self._categories = (part.low[self._columns] + offsets).astype(np.float32)
         self._fields, self._lowest = categories, part.low[categories].astype(np.float32)
+        self._highest = (sizes - 1).astype(np.float32)
         self._starts = (len(self._numbers) + sizes.cumsum() - sizes).astype(np.float32)
         self.leading_numbers = len(self._numbers)
 
@@ -46,7 +47,10 @@ class Features:
         """Whether most entries are the zeros of one-hot categories."""
 
     def __call__(self, values: Array, indexed: bool = False) -> Array:
-        """If `indexed`, each category is given as the place of its 1, after the numbers."""
+        """If `indexed`, each category is given as the place of its 1, after the numbers.
+
+        A value that is no category has no 1, and its place is -1.
+        """
         flat = values.reshape(-1, len(self._part.low))
         numbers = flat[:, self._numbers] if len(self._columns) else flat
         numbers = rescaled(numbers, self._centre, self._scale)
@@ -58,7 +62,9 @@ class Features:
             return numbers
         flat = cast(flat, "float32")
         if indexed:
-            coded = flat[:, self._fields] - self._lowest + self._starts
+            offsets = flat[:, self._fields] - self._lowest
+            nearest = np.rint(np.minimum(abs(offsets), self._highest))
+            coded = np.where(offsets == nearest, offsets + self._starts, np.float32(-1))
         else:
             coded = cast(flat[:, self._columns] == like(self._categories, flat), "float32")
         return namespace(flat).concatenate([numbers, coded], 1) if len(self._numbers) else coded

@@ -52,13 +52,13 @@ def convert(source: ndarray, out: ndarray) -> None:
 
 @vectorised
 def indexed_product(x: ndarray, numbers: int, weight: ndarray, out: ndarray) -> None:
-    """`x @ weight`, where a row of `x` holds some `numbers` and then the places of its 1s."""
+    """`x @ weight`, where a row of `x` holds some `numbers`, then the places of its 1s or -1."""
     out.fill(0)
     for i in range(len(x)):
         for field in range(x.shape[1]):
             row, factor = (field, x[i, field]) if field < numbers else (int(x[i, field]), _ONE)
             source = weight[row]
-            for j in range(len(source)):
+            for j in range(len(source) * (row >= 0)):
                 out[i, j] += factor * source[j]
 
 
@@ -70,7 +70,7 @@ def indexed_product_back(x: ndarray, numbers: int, behind: ndarray, to_weight: n
         for field in range(x.shape[1]):
             row, factor = (field, x[i, field]) if field < numbers else (int(x[i, field]), _ONE)
             place = to_weight[row]
-            for j in range(len(place)):
+            for j in range(len(place) * (row >= 0)):
                 place[j] += factor * behind[i, j]
 
 

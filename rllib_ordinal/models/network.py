@@ -39,7 +39,7 @@ class Network:
         seed: int,
     ) -> None:
         settings = criterion.settings
-        self.actions, self._link = actions, criterion.link
+        self._link = criterion.link
         self.features = [
             Features(part, settings.observation_scaling, ranges) for part in observations.parts
         ]
@@ -154,7 +154,10 @@ class Network:
 
     def follow(self, other: "Network", share: float) -> None:
         """Moves the weights that `share` of the way to `other`'s, and takes its buffers."""
-        self.flat.lerp_(other.flat, share)
+        if share == 1:  # interpolating would keep a NaN from before a restore
+            self.flat.copy_(other.flat)
+        else:
+            self.flat.lerp_(other.flat, share)
         for mine, theirs in zip(self.encoder.buffers(), other.encoder.buffers(), strict=True):
             mine.copy_(theirs)
 

@@ -38,6 +38,7 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 class _Buffer:
     """One piece of memory as a `tensor`, as a kernel's `array` and as a product's `operand`."""
 
+    @torch.inference_mode(False)  # it outlives the call that makes it
     def __init__(self, rows: int, columns: int, halved: bool) -> None:
         self.tensor = torch.empty(rows, columns, dtype=torch.bfloat16 if halved else torch.float32)
         self.array = (self.tensor.view(torch.uint16) if halved else self.tensor).numpy()

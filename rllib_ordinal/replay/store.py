@@ -189,7 +189,7 @@ class Replay:
 
     def get_state(self) -> dict[str, Any]:
         """All but the rows, which `segment` gives."""
-        slots = np.arange(self.oldest, self.end if self._priorities else 0) % self.capacity
+        slots = self._slots(np.arange(self.oldest, self.end if self._priorities else 0))
         return {
             "oldest": self.oldest,
             "steps_added": self.steps_added,

@@ -62,8 +62,11 @@ class Explorer:
     def begin_round(self, rng: np.random.Generator, epsilon: float) -> None:
         """The agent must not learn until the next call."""
         self.rng, self.epsilon = rng, epsilon
-        # A lone environment keeps meeting the same few states of a table.
-        self._met = {} if self.size == 1 and self.agent.blueprint.settings.tabular else None
+        # A lone environment keeps meeting the same few states of a table. A user's criterion
+        # may score them anew each time.
+        built_in = type(self.agent.criterion).__module__.startswith("rllib_ordinal.")
+        tabular = self.agent.blueprint.settings.tabular
+        self._met = {} if self.size == 1 and tabular and built_in else None
 
     def begin_episodes(self, lanes: np.ndarray) -> None:
         """Gives the marked lanes new goals."""
@@ -103,7 +106,7 @@ class Explorer:
                 f"{type(criterion).__name__} gave scores of shape {scores.shape}. They must be "
                 f"[states, actions], here {values.shape[:2]}."
             )
-        return scores, mask
+        return np.asarray(scores, float), mask
 
     def _repeat(self, draws: np.ndarray) -> None:
         """Gives the lanes that are in a run the draws that began it."""

@@ -2,9 +2,10 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,20 @@ from rllib_ordinal.training.agent import Agent
 _BURST = 64  # updates
 _PIECE_FLOATS = 2**19  # what is worked on at once should stay in the processor's cache
 _WORTH_A_THREAD = 2**21  # weights times rows in a batch
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """One for each `process`, since a fork leaves the thread behind."""
+    return ThreadPoolExecutor(1, "targets", torch.set_num_threads, (1,))
+
+
+def _map_beside(function: Callable, pieces: list) -> Iterator:
+    """`map`, running ahead on a second thread."""
+    try:
+        return _helper(os.getpid()).map(function, pieces)
+    except RuntimeError:  # Python takes no new work once the main thread has ended
+        return map(function, pieces)
 
 
 class NetworkFitter:
@@ -38,15 +53,13 @@ class NetworkFitter:
         self._chooser = copy.deepcopy(network) if settings.double_q else None
         self._descent = Descent(network, settings, agent.criterion.link, average)
         self._piece = max(1, _PIECE_FLOATS // network.floats_per_row // self._size)
-        self._helper = None
         # A user's encoder may not be safe to call from two threads, and torch's would crowd it.
-        if (
+        self._helped = (
             network.has_kernels
             and settings.network.encoder is None
             and settings.torch_threads == 1
             and len(network.flat) * self._size >= _WORTH_A_THREAD
-        ):
-            self._helper = ThreadPoolExecutor(1, "targets", torch.set_num_threads, (1,))
+        )
         self._since_sync = 0
         self.error = math.nan
 
@@ -72,7 +85,7 @@ class NetworkFitter:
         if self._chooser is not None:
             self._chooser.follow(self._network, 1)
         pieces = list(self._pieces(count))
-        each: Any = self._helper.map if self._helper and len(pieces) > 1 else map
+        each: Any = _map_beside if self._helped and len(pieces) > 1 else map
         errors = []
         for rows, targets in zip(
             pieces, each(self._targets, [ids[p] for p in pieces]), strict=True
@@ -97,7 +110,7 @@ class NetworkFitter:
 
     def _pieces(self, count: int) -> Iterator[slice]:
         """The rows of `count` batches. With a helper the first pieces are small: fitting waits."""
-        start, step = 0, min(2, self._piece) if self._helper else self._piece
+        start, step = 0, min(2, self._piece) if self._helped else self._piece
         while start < count:
             yield slice(start * self._size, (start + step) * self._size)
             start, step = start + step, min(3 * step, self._piece)
