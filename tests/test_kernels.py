@@ -16,7 +16,7 @@ from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
 from rllib_ordinal import Criterion, OrdinalError
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
-from rllib_ordinal.models import kernels
+from rllib_ordinal.models import kernels, trunk
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.models.observations import Observations
 from rllib_ordinal.replay.tally import Tally
@@ -121,6 +121,14 @@ def test_numpys_threads_never_take_turns_with_torchs(threads, monkeypatch):
     with torch_threads(run.settings):
         torch.testing.assert_close(gradient(run, parts), expected, atol=1e-5, rtol=1e-3)
     assert set(pools) == ({1} if threads == 1 else set())
+
+
+def test_bfloat16_is_the_same_with_and_without_the_processors_help(monkeypatch):
+    gradients = []
+    for native in (True, False):
+        monkeypatch.setattr(trunk, "has_bfloat16", lambda native=native: native)
+        gradients.append(gradient(*with_batch(BOX, 128, precision="bfloat16", **LARGE)))
+    assert (gradients[0] - gradients[1]).norm() < 0.002 * gradients[0].norm()
 
 
 def test_conversion_is_torchs():

@@ -1,12 +1,11 @@
 """The dense layers on a CPU, forward and backward. The tests hold them to `Dense.forward`."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from threading import get_ident
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
 from rllib_ordinal.models import kernels
@@ -14,12 +13,6 @@ from rllib_ordinal.models.dense import Dense, duel
 from rllib_ordinal.models.trunk import HalvedProduct, IndexedProduct, Product, Trunk, multiply
 
 _LARGE = 2**21  # multiplications from which a bfloat16 product repays its start
-
-
-@cache
-def has_bfloat16() -> bool:
-    """Whether the processor multiplies bfloat16 itself, at twice the rate of float32."""
-    return get_host_cpu_features().get("avx512bf16", False)
 
 
 class Views:

@@ -11,11 +11,12 @@ from torch import Tensor
 from rllib_ordinal.arrays import Array, require_memory, to_numpy
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.models.compiled_dense import CompiledDense, has_bfloat16
+from rllib_ordinal.models.compiled_dense import CompiledDense
 from rllib_ordinal.models.dense import Dense
 from rllib_ordinal.models.encoders import Encoder
 from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations
+from rllib_ordinal.models.trunk import has_bfloat16
 
 _PIECE_FLOATS = 2**18  # a layer's output of this size stays in cache
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes

@@ -6,10 +6,12 @@ more than the arithmetic. So a trunk is built for one batch size, and keeps its 
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
 from rllib_ordinal.models import kernels
@@ -33,6 +35,19 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         torch.mm(torch.from_numpy(a), torch.from_numpy(b), out=torch.from_numpy(out))
     else:
         np.dot(a, b, out)
+
+
+@cache
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself, at twice the rate of float32."""
+    return get_host_cpu_features().get("avx512bf16", False)
+
+
+def _multiply_halves(a: Tensor, b: Tensor, out: Tensor) -> None:
+    if has_bfloat16():
+        torch.mm(a, b, out=out)
+    else:  # the same sums; torch's own stand-in takes up to 30 times as long
+        out.copy_(a.float() @ b.float())
 
 
 class _Buffer:
@@ -76,11 +91,11 @@ class HalvedProduct(Product):
 
     def forward(self, x: Any, out: Any) -> None:
         kernels.convert(self._weight, self._rounded.array)
-        torch.mm(x, self._rounded.tensor, out=out)
+        _multiply_halves(x, self._rounded.tensor, out)
 
     def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
-        torch.mm(x.T, behind, out=self._to_rounded.tensor)
-        torch.mm(behind, self._transposed, out=x)
+        _multiply_halves(x.T, behind, self._to_rounded.tensor)
+        _multiply_halves(behind, self._transposed, x)
         kernels.convert(self._to_rounded.array, to_weight)
 
 
