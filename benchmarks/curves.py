@@ -2,7 +2,8 @@
 
 python -m benchmarks.curves [rounds] [precision] [images]
 
-Each figure is the median, over unseen seeds, of ten greedy episodes' mean return.
+Each figure is the median, over unseen seeds, of ten greedy episodes' mean return. The last is the
+mean of the whole curves, with its standard error over the seeds.
 """
 
 import sys
@@ -49,12 +50,14 @@ def show(label: str, start: Callable[..., LocalRun], marks: range = MARKS, seeds
         for place, steps in enumerate(marks):
             run.train(steps)
             scores[index, place] = run.evaluate(10).returns.mean()
-    row([label, *(f"{score:.3g}" for score in np.median(scores, 0))])
+    means = scores.mean(1)
+    whole = f"{means.mean():.3g} ± {means.std(ddof=1) / seeds**0.5:.2g}"
+    row([label, *(f"{score:.3g}" for score in np.median(scores, 0)), whole])
 
 
 def rounds() -> None:
     """Within a round, acting and double selection use weights from its start."""
-    row(["rollout_fragment_length", *MARKS])
+    row(["rollout_fragment_length", *MARKS, "mean"])
     for name in EXAMPLES:
         for length in ("auto", 1):
             show(f"{name}, {length}", partial(local_run, name, rollout_fragment_length=length))
@@ -63,7 +66,7 @@ def rounds() -> None:
 def precision() -> None:
     """With a network that is large enough for bfloat16."""
     large = {"model_config": {"fcnet_hiddens": [256, 256]}, "train_batch_size_per_learner": 128}
-    row(["precision", *MARKS])
+    row(["precision", *MARKS, "mean"])
     for name in EXAMPLES:
         for criterion in ("ordinal", "numeric"):
             for each in PRECISIONS:
@@ -74,7 +77,7 @@ def precision() -> None:
 def images() -> None:
     marks = range(500, 3001, 500)
     settings = {"epsilon": 0.2, "n_step": 1, "num_steps_sampled_before_learning_starts": 100}
-    row(["precision", *marks])
+    row(["precision", *marks, "mean"])
     for each in PRECISIONS:
         show(
             f"Catch, {each}",
