@@ -1,6 +1,6 @@
 """Learning curves with and without what is traded for speed: fresh weights, and precision.
 
-python -m benchmarks.curves [rounds] [precision] [images]
+python -m benchmarks.curves [rounds] [precision] [more_seeds] [images]
 
 Each figure is the median, over unseen seeds, of ten greedy episodes' mean return. The last is the
 mean of the whole curves, with its standard error over the seeds.
@@ -19,6 +19,8 @@ from rllib_ordinal.training.local import LocalRun
 EXAMPLES = ("cartpole-ordinal-dqn", "acrobot-ordinal-dqn")
 MARKS = range(4000, 24_001, 4000)
 PRECISIONS = ("float32", "bfloat16")
+# A network that is large enough for bfloat16.
+LARGE = {"model_config": {"fcnet_hiddens": [256, 256]}, "train_batch_size_per_learner": 128}
 
 
 class Catch(gym.Env):
@@ -43,10 +45,12 @@ class Catch(gym.Env):
         return squares.repeat(8, 0).repeat(8, 1)
 
 
-def show(label: str, start: Callable[..., LocalRun], marks: range = MARKS, seeds: int = 10) -> None:
+def show(
+    label: str, start: Callable[..., LocalRun], marks: range = MARKS, seeds: int = 10, skip: int = 0
+) -> None:
     scores = np.zeros((seeds, len(marks)))
     for index in range(seeds):
-        run = start(seed=FIRST_SEED + index)
+        run = start(seed=FIRST_SEED + skip + index)
         for place, steps in enumerate(marks):
             run.train(steps)
             scores[index, place] = run.evaluate(10).returns.mean()
@@ -64,14 +68,19 @@ def rounds() -> None:
 
 
 def precision() -> None:
-    """With a network that is large enough for bfloat16."""
-    large = {"model_config": {"fcnet_hiddens": [256, 256]}, "train_batch_size_per_learner": 128}
     row(["precision", *MARKS, "mean"])
     for name in EXAMPLES:
         for criterion in ("ordinal", "numeric"):
             for each in PRECISIONS:
-                start = partial(local_run, name, criterion=criterion, precision=each, **large)
+                start = partial(local_run, name, criterion=criterion, precision=each, **LARGE)
                 show(f"{name}, {criterion}, {each}", start, seeds=20)
+
+
+def more_seeds() -> None:
+    """CartPole's curves vary too much between seeds for twenty to settle a small gap."""
+    row(["precision", *MARKS, "mean"])
+    for each in PRECISIONS:
+        show(each, partial(local_run, EXAMPLES[0], precision=each, **LARGE), seeds=60, skip=20)
 
 
 def images() -> None:
@@ -86,7 +95,7 @@ def images() -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (rounds, precision, images)}
+PARTS = {part.__name__: part for part in (rounds, precision, more_seeds, images)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

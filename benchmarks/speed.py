@@ -121,6 +121,7 @@ CONTESTANTS: dict[str, Callable[[Shape], Advance]] = {
     "ours-loop": lambda shape: ours(shape, gym_env_vectorize_mode="sync"),
     "ours-numeric": lambda shape: ours(shape, criterion="numeric"),
     "ours-float32": lambda shape: ours(shape, precision="float32"),
+    "ours-2-threads": lambda shape: ours(shape, torch_threads=2),
     "sb3": lambda shape: baselines("stable_baselines3", shape),
     "sbx": lambda shape: baselines("sbx", shape),
     "rllib": rllib,
