@@ -131,6 +131,14 @@ def test_bfloat16_is_the_same_with_and_without_the_processors_help(monkeypatch):
     assert (gradients[0] - gradients[1]).norm() < 0.002 * gradients[0].norm()
 
 
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_the_softmax_of_few_rows_is_torchs(rows):
+    outputs = np.random.default_rng(0).normal(200, 20, (4, 3, rows)).astype("f")
+    outputs[0, 1, :1] = np.nan
+    values = with_batch(BOX, 1)[0].agent.model.link(outputs)
+    np.testing.assert_allclose(values, torch.from_numpy(outputs).softmax(1), 1e-6, 1e-30)
+
+
 def test_conversion_is_torchs():
     x = (RNG.normal(size=(9, 70)) * 10.0 ** RNG.integers(-30, 30, (9, 70))).astype("f")
     x[0, :3] = np.nan, np.inf, 0

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 from numpy import float32, ndarray, uint16, uint32
 
-from rllib_ordinal.compiled import vectorised
+from rllib_ordinal.compiled import compiled, vectorised
 
 BETAS = (0.9, 0.999)
 NORM_EPSILON = 1e-5
@@ -176,6 +176,21 @@ def taken_back(
             g = behind[k, i]
             for j in range(weight.shape[2]):
                 hidden[i, j] += g * weight[head, k, j]
+
+
+@compiled
+def softmax(outputs: ndarray, out: ndarray) -> None:
+    """Over the W of [A, W, B]."""
+    for a in range(len(outputs)):
+        for i in range(outputs.shape[2]):
+            top, total = outputs[a, 0, i], _ZERO
+            for k in range(outputs.shape[1]):
+                top = max(top, outputs[a, k, i])
+            for k in range(outputs.shape[1]):
+                out[a, k, i] = np.exp(outputs[a, k, i] - top)
+                total += out[a, k, i]
+            for k in range(outputs.shape[1]):
+                out[a, k, i] /= total
 
 
 @vectorised

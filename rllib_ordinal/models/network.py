@@ -11,6 +11,7 @@ from torch import Tensor
 from rllib_ordinal.arrays import Array, require_memory, to_numpy
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models import kernels
 from rllib_ordinal.models.compiled_dense import CompiledDense
 from rllib_ordinal.models.dense import Dense
 from rllib_ordinal.models.encoders import Encoder
@@ -19,6 +20,7 @@ from rllib_ordinal.models.observations import Observations
 from rllib_ordinal.models.trunk import has_bfloat16
 
 _PIECE_FLOATS = 2**18  # a layer's output of this size stays in cache
+_FEW_ROWS = 8  # below this torch does not vectorise, and a call to it is all overhead
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 # Each link on outputs [A, W, B], and the outputs that give values near some initial ones.
 _LINKS: dict[str, tuple[Any, Any]] = {
@@ -63,11 +65,12 @@ class Network:
     def link(self, outputs: Array) -> Array:
         """From outputs [A, W, B] to values."""
         link = _LINKS[self._link][0]
-        return (
-            link(outputs)
-            if isinstance(outputs, Tensor)
-            else link(torch.from_numpy(outputs)).numpy()
-        )
+        if isinstance(outputs, Tensor):
+            return link(outputs)
+        if self._link == "softmax" and outputs.shape[-1] < _FEW_ROWS:
+            kernels.softmax(outputs, values := np.empty_like(outputs))
+            return values
+        return link(torch.from_numpy(outputs)).numpy()
 
     def to(self, device: torch.device) -> None:
         self.device = device
