@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from threadpoolctl import threadpool_info
+from threadpoolctl import ThreadpoolController
 from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
 
 from rllib_ordinal import Criterion, OrdinalError
@@ -112,9 +112,14 @@ def test_numpys_threads_never_take_turns_with_torchs(threads, monkeypatch):
     """That would make a batch of actions 200 times slower."""
     run, parts = with_batch(BOX, 128, torch_threads=threads, precision="float32", **LARGE)
     expected, dot, pools = gradient(run, parts, False), np.dot, []
+    # SciPy and OpenCV bring pools of their own, which training does not use.
+    libraries = ThreadpoolController().lib_controllers
+    own = [library for library in libraries if "numpy" in library.filepath]
+    if not own:
+        pytest.skip("this numpy brings no BLAS of its own")
 
     def watched(a, b, out):
-        pools.append(max(each["num_threads"] for each in threadpool_info()))
+        pools.append(own[0].get_num_threads())
         return dot(a, b, out)
 
     monkeypatch.setattr(np, "dot", watched)
