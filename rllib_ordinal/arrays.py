@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from rllib_ordinal.compiled import compiled
-from rllib_ordinal.errors import OrdinalError
 
 Array = Any
 """A numpy array or a torch tensor."""
@@ -93,13 +91,3 @@ def weigh_passed(x: Array, columns: np.ndarray, edges: np.ndarray, weights: np.n
     out = np.empty(len(x), np.int64)
     _weigh(x, columns, edges, weights, out)
     return out
-
-
-def require_memory(size: float, what: str, advice: str) -> None:
-    """Refuses to allocate `size` bytes where they would not fit."""
-    free = psutil.virtual_memory().available
-    if size > free:
-        raise OrdinalError(
-            f"{what} needs {size / 2**30:,.1f} GiB of memory, and {free / 2**30:,.1f} GiB are "
-            f"free. {advice}"
-        )

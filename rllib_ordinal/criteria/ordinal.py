@@ -8,7 +8,8 @@ import numpy as np
 from rllib_ordinal.arrays import Array, cast, like, masked, near_best
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria import rules
-from rllib_ordinal.criteria.base import Criterion, Episodes, Step
+from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.criteria.ranking import RankedBySuperiority
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.tiers import label
 
@@ -26,7 +27,7 @@ def _discount_and_count(
         values[i, tier[i]] += 1 - onward if persists else 1
 
 
-class Ordinal(Criterion):
+class Ordinal(RankedBySuperiority):
     """Values are the discounted share of each tier in all that follows an action.
 
     By default an episode's last tier is received for ever, so the values are a distribution.
@@ -41,13 +42,13 @@ class Ordinal(Criterion):
         self._persists = settings.terminal_tier == "persists"
         self.link = "softmax" if self._persists else "identity"
         self._rule = rules.RULES[settings.decision_rule]
-        self._avoided = np.zeros(self.width, np.float32)
+        self.avoided = np.zeros(self.width, np.float32)
         for place, tier in enumerate(settings.avoid):
             name = tier if isinstance(tier, str) else label(tier)
             if name not in tier_names:
                 message = f"{name!r} is none of {self.tier_names}.{suggestion(name, tier_names)}"
                 raise SettingsError([Problem(("avoid", place), message)])
-            self._avoided[self.tier_names.index(name)] = 1
+            self.avoided[self.tier_names.index(name)] = 1
         self._tolerance = settings.avoid_tolerance
         if self._tolerance is None:
             self._tolerance = 1e-5 if settings.tabular else 1e-3
@@ -63,7 +64,7 @@ class Ordinal(Criterion):
         chances = self.chances(values)
         if not self.settings.avoid:
             return self._rule(chances, mask)
-        risk = (chances * like(self._avoided, chances)).sum(-1)
+        risk = (chances * like(self.avoided, chances)).sum(-1)
         safest = near_best(-risk, mask, self._tolerance)
         return masked(self._rule(chances, safest), safest)
 
@@ -89,25 +90,3 @@ class Ordinal(Criterion):
 
     def explain(self, values: np.ndarray) -> dict[str, Any]:
         return {"tiers": dict(zip(self.tier_names, self.chances(values).tolist(), strict=True))}
-
-    def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
-        """The chance of beating the two policies' pooled steps or, alone, a random tier."""
-        shares = self._shares(episodes)
-        field = np.full(self.width, 1 / self.width)
-        if rival is not None:
-            own, other = shares.mean(0), self._shares(rival).mean(0)
-            if abs((own - other) @ self._avoided) > self._tolerance:
-                return -shares @ self._avoided
-            field = (own + other) / 2
-        return (1 + shares @ rules.standing(field)) / 2
-
-    def _shares(self, episodes: Episodes) -> np.ndarray:
-        """Each episode's discounted tier shares, with its last tier received for ever."""
-        # Below 0.99, the far end of an episode would hardly count towards choosing a policy.
-        gamma = min(max(self.gamma, 0.99), 0.9999)
-        lengths = episodes.lengths
-        episode = np.repeat(np.arange(len(lengths)), lengths)
-        age = np.arange(len(episode)) - episodes.starts[episode]
-        weights = gamma**age * np.where(age == lengths[episode] - 1, 1, 1 - gamma)
-        cells = episode * self.width + episodes.steps.tier
-        return np.bincount(cells, weights, len(lengths) * self.width).reshape(-1, self.width)

@@ -6,19 +6,15 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.arrays import Array, like, masked, near_best
-from rllib_ordinal.criteria.base import Criterion, Episodes, Step
-from rllib_ordinal.tiers import or_better, quantile_tier
+from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.criteria.ranking import RankedByQuantile
+from rllib_ordinal.tiers import quantile_tier
 
 _DOUBT = 0.1  # in logits
 _RARE = 0.1  # exploration attends most to the tiers that have about this chance
 
 
-def at_least(outcomes: np.ndarray, tiers: int) -> np.ndarray:
-    """The share of `outcomes` in each tier or better."""
-    return or_better(np.bincount(outcomes, minlength=tiers)) / len(outcomes)
-
-
-class Quantile(Criterion):
+class Quantile(RankedByQuantile):
     """Values are chances of ending well enough; only an episode's last step pays."""
 
     link = "sigmoid"
@@ -54,20 +50,6 @@ class Quantile(Criterion):
             self._starts_seen += len(values)
             self.start += min(1, len(values) / window) * (values.mean(0) - self.start)
 
-    def _reached(self, episodes: Episodes) -> tuple[int, np.ndarray]:
-        chances = at_least(episodes.outcomes, len(self.tier_names))
-        return quantile_tier(chances, self.quantile, self.side), chances
-
-    def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
-        """Whether each episode reached the higher of the two policies' quantiles."""
-        bar = max(1, *(self._reached(e)[0] for e in (episodes, rival) if e is not None))
-        return (episodes.outcomes >= bar).astype(float)
-
-    def score(self, episodes: Episodes) -> float:
-        """The quantile's tier, plus up to 1/2 for the chance of reaching it."""
-        tier, chances = self._reached(episodes)
-        return tier + float(chances[max(tier, 1)]) / 2
-
     def promise(self) -> dict[str, Any]:
         return {"quantile": self.quantile, "side": self.side, "tier": self.target}
 
@@ -96,6 +78,9 @@ class AllThresholds(Quantile):
         self._tolerance = settings.tie_tolerance
         if self._tolerance is None:
             self._tolerance = 2e-4 if settings.tabular else 2e-3
+        self.measured: np.ndarray | None = None
+        """If set, the chance of each tier or better, each played for, that stands in for the
+        learned one where the target is picked. It is stored, and dropped when learning goes on."""
         self.commit(self.quantile)
 
     @property
@@ -111,7 +96,8 @@ class AllThresholds(Quantile):
         """Plays from now on for the best tier at `quantile`, or to leave the worst tier."""
         self.quantile = quantile
         # Learned chances only tend to 0 and 1.
-        certain = np.where(self.start_chances > 1 - self._tolerance, 1, self.start_chances)
+        chances = self.start_chances if self.measured is None else self.measured
+        certain = np.where(chances > 1 - self._tolerance, 1, chances)
         possible = np.where(certain < self._tolerance, 0, certain)
         self._target = max(1, quantile_tier(possible, quantile, self.side))
         # A rarer tier takes more episodes to judge, but one that is out of reach is worth few.
@@ -151,6 +137,7 @@ class AllThresholds(Quantile):
 
     def observe(self, step: Step, start_values: Callable[[], np.ndarray]) -> None:
         self._track_start(start_values(), window=min(1 + self._starts_seen / 20, 5000))
+        self.measured = None
         self.commit(self.quantile)
 
     def shown_scores(self, values: np.ndarray, mask: Any) -> np.ndarray:
@@ -167,6 +154,11 @@ class AllThresholds(Quantile):
     def metrics(self) -> dict[str, float]:
         return {"target_tier": self._target, "start_value": float(self.start[self._target - 1])}
 
+    def get_state(self) -> dict[str, np.ndarray]:
+        own = {} if self.measured is None else {"measured": self.measured.copy()}
+        return super().get_state() | own
+
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         super().set_state(state)
+        self.measured = state.get("measured")
         self.commit(self.quantile)

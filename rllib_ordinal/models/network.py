@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_ordinal.arrays import Array, require_memory, to_numpy
+from rllib_ordinal.arrays import Array, to_numpy
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.memory import require_memory
 from rllib_ordinal.models import kernels
 from rllib_ordinal.models.compiled_dense import CompiledDense
 from rllib_ordinal.models.dense import Dense

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, cast, count_up_to, like, namespace, require_memory
+from rllib_ordinal.arrays import Array, cast, count_up_to, like, namespace
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.memory import require_memory
 from rllib_ordinal.models.observations import Observations
 from rllib_ordinal.models.states import GO_DEEP, States
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_ordinal.arrays import like, require_memory, to_numpy
+from rllib_ordinal.arrays import like, to_numpy
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.memory import require_memory
 from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.replay.priorities import Priorities
 from rllib_ordinal.replay.rows import FIRST, STEP, Rows, as_step
