@@ -1,8 +1,10 @@
 """Compiles loops with Numba, once for an installation: the machine code is kept on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -31,8 +33,16 @@ def compiled(function: Callable[..., Any], exact: bool = True) -> Any:
 
     def compile_in_turn(signature: Any) -> Any:
         # Two processes that store different signatures at once would get the same file name.
-        lock = Path(dispatcher.stats.cache_path, f"{function.__name__}.lock")
-        with FileLock(lock, mode=0o666):  # for each user of a shared installation
+        cache, name = Path(dispatcher.stats.cache_path), function.__name__
+        try:
+            with FileLock(cache / f"{name}.lock", mode=0o666):  # for each user of an installation
+                return unlocked(signature)
+        except (OSError, EOFError, UnpicklingError):  # a full disk, or a damaged cache
+            # Numba writes the index first, so it may now point to another signature's code.
+            with suppress(OSError):
+                for index in cache.glob(f"*.{name}-*.nbi"):
+                    index.unlink()
+            dispatcher._cache.disable()
             return unlocked(signature)
 
     dispatcher.compile = compile_in_turn

@@ -8,6 +8,9 @@ from functools import cache
 import numpy as np
 
 from rllib_ordinal.arrays import Array, cast, like, masked, namespace
+from rllib_ordinal.compiled import compiled
+
+_RIVALS_AT_ONCE = 16
 
 
 @cache
@@ -32,11 +35,44 @@ def superiority(chances: Array, mask: Array | None) -> Array:
     return namespace(chances).einsum("bak,bk->ba", chances, standing(field))
 
 
+@compiled
+def _duel(chances: np.ndarray, standings: np.ndarray, legal: np.ndarray, out: np.ndarray) -> None:
+    """Adds up the duels of one action at a time. Actions come last, [B, K, A], to vectorise."""
+    rows, tiers, actions = chances.shape
+    wins, losses = np.empty(actions, chances.dtype), np.empty(actions, chances.dtype)
+    for i in range(rows):
+        for rival in range(actions):
+            if not legal[i, rival]:
+                continue
+            wins[:] = losses[:] = 0
+            for k in range(tiers):
+                chance, stands = chances[i, k, rival], standings[i, k, rival]
+                for a in range(actions):
+                    wins[a] += chances[i, k, a] * stands
+                    losses[a] += chance * standings[i, k, a]
+            for a in range(actions):
+                out[i, a] += np.float32(wins[a] > losses[a]) - np.float32(wins[a] < losses[a])
+
+
 def copeland(chances: Array, mask: Array | None) -> Array:
-    """The number of actions that each one beats, less the number it loses to."""
-    wins = (chances[:, :, None] * standing(chances)[:, None]).sum(-1)
-    duels = namespace(wins).sign(wins - wins.swapaxes(1, 2))
-    return (duels if mask is None else duels * mask[:, None]).sum(-1)
+    """The number of actions that each one beats, less the number it loses to.
+
+    All duels at once would be [B, A, A, K], so the rivals are met a few at a time.
+    """
+    standings = standing(chances)
+    mask = chances[..., 0] > -1 if mask is None else mask
+    if isinstance(chances, np.ndarray):
+        scores = np.zeros(chances.shape[:2], chances.dtype)
+        by_tier = (np.ascontiguousarray(x.swapaxes(1, 2)) for x in (chances, standings))
+        _duel(*by_tier, np.array(np.broadcast_to(mask, scores.shape), bool, order="C"), scores)
+        return scores
+    total: Array = 0
+    for start in range(0, chances.shape[1], _RIVALS_AT_ONCE):
+        rivals = slice(start, start + _RIVALS_AT_ONCE)
+        wins = (chances[:, :, None] * standings[:, None, rivals]).sum(-1)
+        losses = (standings[:, :, None] * chances[:, None, rivals]).sum(-1)
+        total = total + ((wins - losses).sign() * mask[:, None, rivals]).sum(-1)
+    return total
 
 
 def _votes(chances: Array, running: Array) -> Array:
