@@ -4,27 +4,34 @@ import json
 import os
 import uuid
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import SplitResult, quote, urlsplit
 
 from pyarrow import fs
 
 from rllib_ordinal.errors import OrdinalError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+class Damaged(OrdinalError):
+    """Stored files are missing, cut short or altered."""
 
 
 class Folder:
     """A place on a pyarrow file system. Local paths may be relative or start with `~`."""
 
     def __init__(self, path: Any, filesystem: fs.FileSystem | None = None) -> None:
+        self._uri: SplitResult | None = getattr(path, "_uri", None)
         if hasattr(path, "filesystem"):  # a Folder, or one of Ray's checkpoints
             path, filesystem = path.path, path.filesystem
         path = os.fspath(path)
         if filesystem is None and "://" in path:
             try:
+                self._uri = _without_password(urlsplit(path))
                 filesystem, path = fs.FileSystem.from_uri(path)
             except (ValueError, OSError) as error:
                 raise OrdinalError(f"Cannot open the URI: {error}") from error
@@ -35,10 +42,18 @@ class Folder:
         self.name = PurePosixPath(self.path).name
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.path}/{name}", self.filesystem)
+        child = Folder(f"{self.path}/{name}", self.filesystem)
+        if uri := self._uri:
+            child._uri = uri._replace(path=f"{uri.path.rstrip('/')}/{quote(name, '/=,')}")
+        return child
 
     def __str__(self) -> str:
-        return self.path if self.is_local else f"{self.filesystem.type_name}://{self.path}"
+        """What opens it again: a URI keeps its options, such as an endpoint, but no password."""
+        if self.is_local:
+            return self.path
+        if not (uri := self._uri):
+            return f"{self.filesystem.type_name}://{self.path}"
+        return f"{uri.scheme}://{uri.netloc}{uri.path}{'?' * bool(uri.query)}{uri.query}"
 
     def __repr__(self) -> str:
         return f"Folder({str(self)!r})"
@@ -61,17 +76,11 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         """Replaces a file in one step: a reader finds the old content or the new."""
-        target = f"{self.path}/{name}"
-        if not self.is_local:  # an object store shows an object only once it is whole
-            with self.filesystem.open_output_stream(target) as stream:
-                stream.write(data)
-            return
-        partial = Path(f"{self.path}/.{name}.{uuid.uuid4().hex}.partial")
-        try:
-            partial.write_bytes(data)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        if self.is_local:
+            return _write_together([(self, name, data)])
+        # An object store shows an object only once it is whole.
+        with self.filesystem.open_output_stream(f"{self.path}/{name}") as stream:
+            stream.write(data)
 
     def share(self, source: "Folder", name: str) -> None:
         """Takes over a file of `source`: by a hard link, or a copy within the object store."""
@@ -86,18 +95,45 @@ class Folder:
             self.filesystem.delete_file(f"{self.path}/{name}")
 
 
+def _without_password(uri: SplitResult) -> SplitResult:
+    return uri._replace(netloc=uri.netloc.rpartition("@")[2]) if uri.password else uri
+
+
+def _write_together(files: Sequence[tuple[Folder, str, bytes]]) -> None:
+    """Replaces all the files, in order, or on an error none."""
+    with ExitStack() as undo:
+        if files[0][0].is_local:  # all that takes space comes first: renaming takes none
+            partials = [Path(f.path, f".{name}.{uuid.uuid4().hex}.partial") for f, name, _ in files]
+            for partial, (_, _, data) in zip(partials, files, strict=True):
+                undo.callback(partial.unlink, missing_ok=True)
+                partial.write_bytes(data)
+            for partial, (_, name, _) in zip(partials, files, strict=True):
+                partial.replace(partial.with_name(name))
+        else:
+            for folder, name, data in files:
+                old = None if folder.size(name) is None else folder.read(name)
+                folder.write(name, data)
+                if old is None:
+                    undo.callback(folder.remove, name)
+                else:
+                    undo.callback(folder.write, name, old)
+        undo.pop_all()
+
+
 class Bundle:
     """Files listed in a JSON index.
 
     Each file is named after its checksum and the index is replaced last, so a save that is killed
-    or runs out of space leaves the previous content whole, even in the same folder.
+    or runs out of space leaves the previous content whole, even in the same folder. A bundle that is
+    saved `within` another changes only when that one does.
     """
 
-    def __init__(self, folder: Folder, index_name: str) -> None:
-        self.folder, self._index_name = folder, index_name
+    def __init__(self, folder: Folder, index_name: str, within: "Bundle | None" = None) -> None:
+        self.folder, self._index_name, self._within = folder, index_name, within
         self.index: dict[str, Any] = {}
         self.files: dict[str, dict[str, Any]] = {}
-        self._written: list[str] = []
+        self._parts: list[Bundle] = []
+        self._at_commit: list[tuple[Folder, str, bytes]] = []
 
     def exists(self) -> bool:
         return self.folder.size(self._index_name) is not None
@@ -129,23 +165,43 @@ class Bundle:
             raise self._damaged(f"{entry['name']} does not match its checksum")
         return data
 
+    def verify(self) -> "Bundle":
+        """Opens it, and reads every file against its checksum."""
+        for key in self.open().files:
+            self.read(key)
+        return self
+
     def __enter__(self) -> "Bundle":
         """Starts a save, which `commit` ends. If it fails, what it wrote is removed."""
-        self.folder.filesystem.create_dir(self.folder.path, recursive=True)
-        self._before: set[str] = set()
-        with suppress(OrdinalError):
-            old = Bundle(self.folder, self._index_name).open()
-            self._before = {entry["name"] for entry in old.files.values()}
+        self._before = self._listed()
+        if self._within:
+            self._within._parts.append(self)
+        try:
+            self.folder.filesystem.create_dir(self.folder.path, recursive=True)
+        except OSError as error:
+            raise self._unsaved(error) from error
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        names = {entry["name"] for entry in self.files.values()}
-        for name in self._before - names if self.index else names - self._before:
-            self.folder.remove(name)
+        if self._within:
+            return
+        for part in (self, *self._parts):
+            # An interrupt may have come just after an index was replaced.
+            kept = part._names() if self.index else part._before | part._listed()
+            for name in (part._before | part._names()) - kept:
+                part.folder.remove(name)
         if isinstance(error, OSError):
-            raise OrdinalError(
-                f"Could not save to {self.folder}: {error}. Earlier checkpoints are untouched."
-            ) from error
+            raise self._unsaved(error) from error
+
+    def _names(self) -> set[str]:
+        return {entry["name"] for entry in self.files.values()}
+
+    def _listed(self) -> set[str]:
+        """The files of what is stored now."""
+        try:
+            return Bundle(self.folder, self._index_name).open()._names()
+        except OrdinalError:
+            return set()
 
     def add(self, key: str, data: bytes) -> None:
         stem, _, suffix = key.rpartition(".")
@@ -167,10 +223,27 @@ class Bundle:
         self.files[key] = entry
         return True
 
+    def add_named(self, name: str, data: bytes) -> None:
+        """A file that must have this very name. It is replaced at the commit."""
+        (self._within or self)._at_commit.append((self.folder, name, data))
+
     def commit(self, details: Mapping[str, Any]) -> None:
         index = {"format_version": FORMAT_VERSION, **details, "files": self.files}
-        self.folder.write(self._index_name, json.dumps(index, indent=1).encode())
+        self.add_named(self._index_name, json.dumps(index, indent=1).encode())
+        if not self._within:
+            _write_together(self._at_commit)
+            self._at_commit = []
         self.index = index
 
-    def _damaged(self, why: str) -> OrdinalError:
-        return OrdinalError(f"{self.folder} is damaged: {why}. Use an earlier checkpoint.")
+    def remove(self) -> None:
+        """Deletes the index and the files that it lists."""
+        for name in (self._index_name, *self._listed()):
+            self.folder.remove(name)
+
+    def _damaged(self, why: str) -> Damaged:
+        return Damaged(f"{self.folder} is damaged: {why}. Use an earlier checkpoint.")
+
+    def _unsaved(self, error: OSError) -> OrdinalError:
+        return OrdinalError(
+            f"Could not save to {self.folder}: {error}. Earlier checkpoints are untouched."
+        )

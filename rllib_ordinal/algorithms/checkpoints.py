@@ -3,12 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ray import cloudpickle
 
-from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.storage import Bundle, Folder
+from rllib_ordinal.storage import Bundle, Damaged, Folder
 from rllib_ordinal.training import stored
 
 INDEX = "rllib_checkpoint.json"
@@ -20,7 +20,7 @@ def write(
     constructor: Mapping[str, Any],
     state: Mapping[str, Any],
     segments: Mapping[tuple[int, int], Callable[[], Mapping[str, Any]]],
-    policies: Mapping[str, Callable[[Folder], None]],
+    policies: Mapping[str, Callable[..., None]],
     details: Mapping[str, Any],
     previous: Bundle | None,
 ) -> Bundle:
@@ -32,13 +32,15 @@ def write(
                 bundle.add(key, stored.to_npz(fetch()))
         bundle.add("state.pkl", cloudpickle.dumps(state))
         for name, save in policies.items():
-            save(folder / name)
+            save(folder / name, within=bundle)
         # `Algorithm.from_checkpoint` looks for these two names.
-        folder.write("class_and_ctor_args.pkl", cloudpickle.dumps(constructor))
-        folder.write("algorithm_state.pkl", cloudpickle.dumps({"see": INDEX}))
+        bundle.add_named("class_and_ctor_args.pkl", cloudpickle.dumps(constructor))
+        bundle.add_named("algorithm_state.pkl", cloudpickle.dumps({"see": INDEX}))
         rllib = {"type": "Algorithm", "checkpoint_version": "2.1"}
         own = {"saved_at": time.time(), "replay": keys, "policies": list(policies)}
         bundle.commit({**rllib, **details, **own})
+    if BEST_POLICY not in policies:  # that of the checkpoint which this one replaced
+        Bundle(folder / BEST_POLICY, stored.INDEX).remove()
     return bundle
 
 
@@ -60,13 +62,24 @@ def open_checkpoint(folder: Folder) -> Bundle:
     return bundle
 
 
-def complete_checkpoints(trial: Folder) -> list[Folder]:
-    """A trial's checkpoints that can be opened, oldest first."""
-    complete = []
-    for folder in trial.children():
-        if re.fullmatch(r"checkpoint_\d+", folder.name):
-            try:
-                complete.append(open_checkpoint(folder).folder)
-            except OrdinalError:
-                continue
+def numbered(trial: Folder) -> list[Folder]:
+    """A trial's checkpoint folders, whatever their state, oldest first."""
+    return [each for each in trial.children() if re.fullmatch(r"checkpoint_\d+", each.name)]
+
+
+def complete_checkpoints(trial: Folder, to_resume: bool = False) -> list[Folder]:
+    """A trial's checkpoints that can be opened, oldest first.
+
+    The last one's policies match their checksums and, `to_resume`, so does all the rest of it.
+    """
+    complete: list[Folder] = []
+    for folder in reversed(numbered(trial)):
+        with suppress(Damaged):
+            bundle = open_checkpoint(folder)
+            if not complete:
+                for name in bundle.index["policies"]:
+                    Bundle(folder / name, stored.INDEX).verify()
+                if to_resume:
+                    bundle.verify()
+            complete.insert(0, folder)
     return complete

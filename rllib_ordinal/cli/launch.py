@@ -88,7 +88,7 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
         causes.setdefault(text, []).append(trial_id)
     for text, failed in causes.items():
         which = ", ".join(str(number(trial_id)) for trial_id in failed)
-        log = f"{trials.records[failed[0]].folder}/error.txt"
+        log = trials.records[failed[0]].folder / "error.txt"
         print(f"error: trial {which} failed: {text}\nThe traceback is in {log}", file=errors)
     return 128 + halt.signal if halt.signal else int(bool(causes or watch.missing))
 

@@ -49,7 +49,7 @@ class Record:
             saved["choices"] = {tuple(path): value for path, value in saved["choices"]}
             return cls(folder, **saved)
         except (ValueError, TypeError, KeyError) as error:
-            raise OrdinalError(f"{folder}/{FILE} is damaged: {error}") from None
+            raise OrdinalError(f"{folder / FILE} is damaged: {error}") from None
 
     def complete_checkpoints(self) -> list[Folder]:
         """Oldest first. Ours list their own files; a stock one counts once Tune has reported it."""

@@ -32,8 +32,19 @@ def from_npz(data: bytes) -> dict[str, np.ndarray]:
 
 
 def save(
-    folder: Folder, blueprint: Blueprint, weights: Mapping[str, Any], details: Mapping[str, Any]
+    folder: Folder,
+    blueprint: Blueprint,
+    weights: Mapping[str, Any],
+    details: Mapping[str, Any],
+    within: Bundle | None = None,
 ) -> None:
+    with Bundle(folder, INDEX, within) as bundle:
+        bundle.add("weights.npz", to_npz(weights))
+        bundle.commit({**details, **describe(blueprint)})
+
+
+def describe(blueprint: Blueprint) -> dict[str, Any]:
+    """The blueprint as `policy.json` holds it."""
     try:
         env = [_named(blueprint.env), _encode(dict(blueprint.env_config))]
     except TypeError:  # env_config holds objects, so whoever evaluates must bring the environment
@@ -43,7 +54,7 @@ def save(
     for group in (settings, settings.get("model_config", {})):
         for key in group.keys() & {"criterion", "tier_function", "encoder"}:
             group[key] = _named(group[key])
-    index = {name: getattr(blueprint, name) for name in _PLAIN_FIELDS} | {
+    return {name: getattr(blueprint, name) for name in _PLAIN_FIELDS} | {
         "settings": _encode(settings, _unsaved),
         "view": asdict(blueprint.view),
         "observation_space": _describe(blueprint.observation_space),
@@ -51,9 +62,6 @@ def save(
         "env": env[0],
         "env_config": env[1],
     }
-    with Bundle(folder, INDEX) as bundle:
-        bundle.add("weights.npz", to_npz(weights))
-        bundle.commit({**details, **index})
 
 
 def load(
@@ -78,7 +86,7 @@ def load(
         )
     except (KeyError, TypeError, pydantic.ValidationError) as error:
         raise OrdinalError(
-            f"Cannot read {folder}/{INDEX} with these settings: {error!r}"
+            f"Cannot read {folder / INDEX} with these settings: {error!r}"
         ) from error
     return blueprint, from_npz(bundle.read("weights.npz"))
 
