@@ -38,7 +38,7 @@ def trained_policy(name: str, seed: int, **changes: Any) -> Any:
     for iteration in range(1, total // size + 1):
         run.train(iteration * size)
         if iteration % config["evaluation_interval"] == 0:
-            run.evaluate(config.get("evaluation_duration", 10))
+            run.evaluate(config.get("evaluation_duration"))
     return as_policy(run, run.champion.weights)
 
 

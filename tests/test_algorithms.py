@@ -27,7 +27,8 @@ def test_trains_evaluates_and_loads(algorithm, tmp_path):
     assert result["num_grad_updates_lifetime"] > first["num_grad_updates_lifetime"] > 0
     assert sum(result["env_runners"]["tier_frequency"].values()) == pytest.approx(1)
     assert result["evaluation"]["env_runners"]["outcome_frequency"] == {"0": 0, "1": 1}
-    assert result["evaluation"]["guarantee"]["chance"] == pytest.approx(0.05 ** (1 / 10))
+    episodes = result["evaluation"]["env_runners"]["num_episodes"]
+    assert result["evaluation"]["guarantee"]["chance"] == pytest.approx(0.05 ** (1 / episodes))
 
     run = LocalRun(algorithm, Cue, 0, {"mask": "info"}, 4, tiers=[0, 1], **QUICK)
     run.train(1000), run.train(2000)

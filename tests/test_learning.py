@@ -7,7 +7,6 @@ from worlds import CARTPOLE, Cue, finite, trained
 
 from rllib_ordinal import OrdinalError
 from rllib_ordinal.analysis.solver import Solver
-from rllib_ordinal.criteria.base import Episodes, Step
 from rllib_ordinal.envs.finite import RandomMDP
 from rllib_ordinal.replay import tally
 from rllib_ordinal.replay.rows import TERMINATED
@@ -210,19 +209,6 @@ def test_the_guarantee_holds_as_often_as_it_claims():
         [policy.evaluate(40, seed, env())["guarantee"]["chance"] for seed in range(200)]
     )
     assert (bounds <= 0.7).mean() >= 0.93 and bounds.mean() > 0.5
-
-
-def test_the_best_policy_is_chosen_by_the_criterion():
-    def episodes(*tiers):
-        tier = np.array(tiers * 25)
-        return Episodes(Step(tier, 10.0**tier, tier >= 0, tier < 0), np.ones(len(tier), int))
-
-    run = LocalRun("QQLearning", Cue, tiers=[0, 1, 2], quantile=0.1)
-    for steps, evaluation in enumerate([episodes(0, 0), episodes(1, 1), episodes(0, 2)]):
-        run.champion.consider(run.agent, evaluation, steps)
-    assert run.champion.details["steps"] == 1  # the last has five times the mean reward
-    run.champion.consider(run.agent, episodes(1, 1), 3)
-    assert run.champion.details["steps"] == 3
 
 
 def test_schedules_by_step_and_by_episode():

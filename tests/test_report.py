@@ -58,7 +58,7 @@ class Policy:
     def __init__(self, shares, tiers=TIERS):
         self.shares, self.tiers, self.seeds = np.array(shares), tiers, []
 
-    def evaluate(self, episodes, seed):
+    def evaluate(self, episodes, seed, baselines=()):
         self.seeds.append(seed)
         return {
             "episodes": episodes,
@@ -66,6 +66,8 @@ class Policy:
             "outcome_counts": np.round(self.shares * episodes).astype(int).tolist(),
             "episode_return_mean": 1.5,
             "capped": 0,
+            "failed": 0,
+            "baselines": [],
             "quantile": self.quantile,
             "quantile_side": "upper",
         }
@@ -83,7 +85,7 @@ class BestPolicy(Policy):
     def at_quantile(self, quantile):
         return BestPolicy(self.solver, quantile)
 
-    def evaluate(self, episodes, seed):
+    def evaluate(self, episodes, seed, baselines=()):
         outcome = self.solver.judge(self.solver.tier_policy(self.target_tier))
         super().__init__(outcome.chances, self.solver.tier_names)
         return super().evaluate(episodes, seed)

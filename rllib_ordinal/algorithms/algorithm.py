@@ -4,12 +4,14 @@ import logging
 import math
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from ray.rllib.callbacks.utils import make_callback
-from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
@@ -19,14 +21,16 @@ from ray.tune.utils import merge_dicts
 
 from rllib_ordinal.algorithms import internals, results
 from rllib_ordinal.algorithms.crew import Crew
+from rllib_ordinal.algorithms.evaluator import Evaluator
 from rllib_ordinal.algorithms.runner import Outcome
 from rllib_ordinal.algorithms.saving import SavingAlgorithm
 from rllib_ordinal.analysis.summary import as_results, summarise
-from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.replay.rows import Rows
 from rllib_ordinal.training import streams
+from rllib_ordinal.training.budget import SHARE, Budget, episodes_needed
 from rllib_ordinal.training.champion import Champion
 from rllib_ordinal.training.progress import Progress, round_steps
+from rllib_ordinal.training.targets import adopt_target, aimed, has_a_choice
 
 logger = logging.getLogger(__name__)
 _PATIENCE = 20_000  # steps in a single tier, before a warning
@@ -73,6 +77,8 @@ class BaseAlgorithm(SavingAlgorithm):
         self._failures = self._failures_in_a_row = 0
         self._crews: dict[bool, Crew] = {}
         self._warned = False
+        self._aimed_at = 0
+        """The step at which a quantile policy's target was last picked."""
         super().setup(config)
 
     def _set_up_metrics(self) -> None:
@@ -117,10 +123,7 @@ class BaseAlgorithm(SavingAlgorithm):
 
         interval = config.evaluation_interval
         if interval and (self.iteration + 1) % interval == 0:
-            try:
-                self.evaluate()
-            except EnvironmentFailed as error:
-                logger.warning("This evaluation is left out. %s", error)
+            self.evaluate()
         crew = self._crew(evaluation=False)
         faults = {
             "num_healthy_workers": crew.healthy,
@@ -139,6 +142,7 @@ class BaseAlgorithm(SavingAlgorithm):
 
     def training_step(self, most: float = math.inf) -> None:
         """One round, which a local runner keeps to about `most` steps."""
+        adopt_target(self.agent.criterion, {})  # so that evaluating does not change training
         crew = self._crew(evaluation=False)
         if not crew.busy:
             self._send(crew, most)
@@ -146,7 +150,7 @@ class BaseAlgorithm(SavingAlgorithm):
         pieces = [outcome.data for outcome in outcomes if outcome.data is not None]
         rows = Rows.join(pieces) if pieces else None
         ended = 0 if rows is None else len(self.progress.add(rows))
-        self._note(outcomes, ENV_RUNNER_RESULTS, made_headway=ended > 0)
+        self._check_health(self._note(outcomes, ENV_RUNNER_RESULTS), len(outcomes), ended > 0)
         if crew.remote:
             if states := [outcome.connectors for outcome in outcomes if outcome.connectors]:
                 self.env_runner.merge_connectors(states)
@@ -164,13 +168,17 @@ class BaseAlgorithm(SavingAlgorithm):
         state = None if runners == [0] else self.env_runner.get_state()
         crew.send("sample_rows", dict.fromkeys(runners, (orders,)), state)
 
-    def _note(self, outcomes: list[Outcome], key: Any, made_headway: bool) -> None:
-        """Takes over the runners' metrics, and ends a run in which nothing but failures happen."""
+    def _note(self, outcomes: list[Outcome], key: Any) -> list[str]:
+        """Takes over the runners' metrics, and gives their failures."""
         if metrics := [outcome.metrics for outcome in outcomes if outcome.metrics]:
             self.metrics.aggregate(metrics, key=key)
         failures = [outcome.failure for outcome in outcomes if outcome.failure]
         self._failures += len(failures)
-        stuck = len(failures) == len(outcomes) and not made_headway
+        return failures
+
+    def _check_health(self, failures: list[str], runners: int, made_headway: bool) -> None:
+        """Ends a run in which nothing but failures happen."""
+        stuck = len(failures) == runners and not made_headway
         self._failures_in_a_row = (self._failures_in_a_row + 1) * stuck
         if self._failures_in_a_row > self.config.num_consecutive_env_runner_failures_tolerance:
             count, self._failures_in_a_row = self._failures_in_a_row, 0
@@ -194,7 +202,7 @@ class BaseAlgorithm(SavingAlgorithm):
             )
 
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
-        """Plays `evaluation_duration` fresh greedy episodes, and keeps the best policy so far."""
+        """Plays fresh greedy episodes, and keeps the best policy so far."""
         config, crew = self.config, self._crew(evaluation=True)
         callback = partial(make_callback, callbacks_objects=self.callbacks)
         common = {"algorithm": self, "metrics_logger": self.metrics}
@@ -203,21 +211,12 @@ class BaseAlgorithm(SavingAlgorithm):
             callbacks_functions=config.callbacks_on_evaluate_start,
             kwargs=common,
         )
-        state = self.env_runner.get_state()
-        pieces: list[Episodes] = []
-        while missing := config.evaluation_duration - sum(len(piece.lengths) for piece in pieces):
-            self.progress.evaluations += 1
-            runners, place = (
-                crew.present()[:missing],
-                (self.progress.seed, self.progress.evaluations),
+        progress, count = self.progress, config.evaluation_duration
+        with self._evaluator(progress.seed, progress.evaluations) as evaluator:
+            episodes = self.champion.evaluate(
+                self.agent, evaluator.play, progress.steps, None if count == "auto" else count
             )
-            shares = {r: ((missing + i) // len(runners), *place) for i, r in enumerate(runners)}
-            crew.send("evaluate", shares, state)
-            outcomes = crew.collect(config.evaluation_sample_timeout_s)
-            self._note(outcomes, (EVALUATION_RESULTS, ENV_RUNNER_RESULTS), made_headway=False)
-            pieces += [outcome.data for outcome in outcomes if not outcome.failure]
-        episodes = Episodes.join(pieces)
-        self.champion.consider(self.agent, episodes, self.progress.steps)
+        progress.evaluations, self._aimed_at = evaluator.turn, progress.steps
         self.evaluation = as_results(summarise(self.agent.criterion, episodes))
         if config.custom_evaluation_function:
             own, _, _ = config.custom_evaluation_function(self, crew.group)
@@ -227,6 +226,38 @@ class BaseAlgorithm(SavingAlgorithm):
             "on_evaluate_end", callbacks_functions=config.callbacks_on_evaluate_end, kwargs=common
         )
         return self.evaluation
+
+    def judge_anew(self) -> None:
+        """After a change of the problem, what earlier episodes said of the kept policy is void."""
+        self._aimed_at = 0
+        adopt_target(self.agent.criterion, {})
+        if self.config.evaluation_interval and self.champion.weights is not None:
+            self.champion.forget_episodes()
+            self.evaluate()
+        else:
+            self.champion = Champion()
+
+    def save_to_path(self, *args: Any, **kwargs: Any) -> str:
+        """Outside Tune, a quantile policy that has not been evaluated first gets its target."""
+        criterion, steps = self.agent.criterion, self.progress.steps
+        if steps > self._aimed_at and has_a_choice(criterion) and not self._storage:
+            [seed] = streams.seeds(streams.stream(self.progress.seed, streams.SAVING, 0, steps), 1)
+            with self._evaluator(seed) as evaluator:
+                budget = Budget(evaluator.play, SHARE * (steps - self._aimed_at))
+                weights = self.agent.get_state()
+                count = budget.count(weights, episodes_needed(criterion), share=1 / 3)
+                adopt_target(criterion, aimed(criterion, weights, budget.play, count))
+            self._aimed_at = steps
+        return super().save_to_path(*args, **kwargs)
+
+    @contextmanager
+    def _evaluator(self, seed: int, turn: int = 0) -> Iterator[Evaluator]:
+        connectors = self.env_runner.get_state(not_components=COMPONENT_RL_MODULE)
+        crew = self._crew(evaluation=True)
+        evaluator = Evaluator(crew, self.evaluation_config, seed, turn, connectors)
+        yield evaluator
+        if failures := self._note(evaluator.outcomes, (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)):
+            logger.warning("Failed evaluation episodes count as the worst tier. %s", failures[0])
 
     def _crew(self, evaluation: bool) -> Crew:
         if evaluation not in self._crews:
@@ -247,6 +278,7 @@ class BaseAlgorithm(SavingAlgorithm):
         crew = self._crew(evaluation=False)
         if crew.busy and "progress" in state:  # that round belongs to the run being replaced
             crew.collect(self.config.sample_timeout_s)
+        self._aimed_at = state.get("progress", {}).get("steps", self._aimed_at)
         super().set_state(state)
 
     def set_weights(self, weights: dict[str, Any]) -> None:

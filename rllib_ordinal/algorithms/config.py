@@ -72,6 +72,7 @@ class BaseConfig(AlgorithmConfig):
         self.env_runner_cls = ColumnRunner
         self.gym_env_vectorize_mode = "auto"
         self.min_sample_timesteps_per_iteration = 1000
+        self.evaluation_duration = "auto"
         self.restart_failed_sub_environments = True
         self.num_consecutive_env_runner_failures_tolerance = 10
         self.episodes_to_numpy = self.log_sys_usage = False
@@ -243,7 +244,8 @@ class BaseConfig(AlgorithmConfig):
         elif "num_envs_per_env_runner" not in (self.evaluation_config or {}):
             # One forward pass serves them all, which makes evaluation several times quicker.
             most = max(self.num_envs_per_env_runner, _EVALUATION_ENVS)
-            evaluation.num_envs_per_env_runner = min(most, self.evaluation_duration)
+            count = self.evaluation_duration
+            evaluation.num_envs_per_env_runner = most if count == "auto" else min(most, count)
         return evaluation
 
 

@@ -1,12 +1,12 @@
 """Finds and loads stored policies. It needs no cluster."""
 
 import logging
-import math
 from collections.abc import Iterator
 from typing import Any
 
 from rllib_ordinal.algorithms import checkpoints
 from rllib_ordinal.algorithms.policy import from_weights
+from rllib_ordinal.algorithms.standings import Saved, best_first
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Folder
 from rllib_ordinal.training import stored
@@ -20,7 +20,8 @@ def load_policy(
     """An `OrdinalPolicy` or `QuantilePolicy` from a folder or URI; `policy.source` says which.
 
     A checkpoint gives the policy as it was then. A trial gives its best evaluated policy, and an
-    experiment that of the best trial of its newest run. `quantile` picks another quantile.
+    experiment that of the trial that its newest run named best.
+    `quantile` picks another quantile.
 
     Loading runs no code from the folder. Your own criterion or encoder must be imported already,
     unless `imports` is on, or be passed among `settings`, which replace the stored ones.
@@ -46,28 +47,27 @@ def find_policies(path: Any) -> list[Folder]:
     for place in (folder, folder / checkpoints.POLICY):
         if Bundle(place, stored.INDEX).exists():
             return [place]
-    runs: dict[tuple[str, str], list[Bundle]] = {}
-    for parent, newest in _trials(folder, "", depth=2):
-        runs.setdefault((parent, newest.index["trial_id"].rpartition("_")[0]), []).append(newest)
+    runs: dict[tuple[str, str], list[Saved]] = {}
+    parents: dict[str, Folder] = {}
+    for parent, trial in _trials(folder, folder, depth=2):
+        parents[parent.path] = parent
+        runs.setdefault((parent.path, trial.run), []).append(trial)
     if not runs:
         raise OrdinalError(
             f"There is no policy or complete checkpoint in {folder}. Give the folder of an "
             "experiment, a trial or a checkpoint."
         )
-    if len(places := sorted({parent for parent, _ in runs})) > 1:
-        raise OrdinalError(f"{folder} holds several experiments. Give one of {places}.")
-    run = max(runs.values(), key=lambda trials: max(each.index["saved_at"] for each in trials))
-    # The best evaluated policy is listed last, where there is one.
-    found = [each.folder / each.index["policies"][-1] for each in run]
-    return sorted(
-        found, key=lambda f: -Bundle(f, stored.INDEX).open().index.get("score", -math.inf)
-    )
+    if len(parents) > 1:
+        raise OrdinalError(f"{folder} holds several experiments. Give one of {sorted(parents)}.")
+    [experiment] = parents.values()
+    run = max(runs.values(), key=lambda trials: max(trial.saved_at for trial in trials))
+    return [trial.policy() for trial in best_first(experiment, run)]
 
 
-def _trials(folder: Folder, parent: str, depth: int) -> Iterator[tuple[str, Bundle]]:
-    """The newest checkpoint of each trial, and the folder that the trial is in."""
-    if complete := checkpoints.complete_checkpoints(folder):
-        yield parent, checkpoints.open_checkpoint(complete[-1])
+def _trials(folder: Folder, parent: Folder, depth: int) -> Iterator[tuple[Folder, Saved]]:
+    """Each trial, and the folder that it is in."""
+    if trial := Saved.find(folder):
+        yield parent, trial
     elif depth:
         for child in folder.children():
-            yield from _trials(child, folder.path, depth - 1)
+            yield from _trials(child, folder, depth - 1)

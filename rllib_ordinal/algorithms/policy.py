@@ -1,7 +1,7 @@
 """The policy classes: RLModules for RLlib, and what `load_policy` hands to users."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.env_context import EnvContext
 
 from rllib_ordinal.algorithms import internals
-from rllib_ordinal.analysis.summary import summarise
+from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.envs.factory import make_env
@@ -25,11 +25,9 @@ from rllib_ordinal.models.observations import MASK_KEY, Packed
 from rllib_ordinal.settings import check_quantile, scheduled
 from rllib_ordinal.storage import Folder
 from rllib_ordinal.tiers import RETURN_KEY
-from rllib_ordinal.training import onnx, stored, streams
+from rllib_ordinal.training import onnx, stored
 from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.evaluation import play
 from rllib_ordinal.training.explorer import Explorer
-from rllib_ordinal.training.trainer import torch_threads
 
 # Every RLModule warns of an argument that RLlib itself passes.
 logging.getLogger("ray._common.deprecation").addFilter(
@@ -199,31 +197,23 @@ class Policy(TorchRLModule):
 
     def evaluate(
         self,
-        episodes: int = 100,
+        episodes: int | None = None,
         seed: int | None = None,
         env: Any = None,
         max_steps: int | None = None,
+        baselines: Sequence[Any] = (),
     ) -> dict[str, Any]:
-        """Plays exactly `episodes` greedy episodes of a plain `env`, by default its own."""
+        """Plays exactly `episodes` greedy episodes of a plain `env`, by default its own.
+
+        Their number is by default 100, or what a quantile needs. Each of `baselines` is "random",
+        a function from an observation to an action, or another policy.
+        """
         self._refuse_connectors()
-        if episodes < 1:
-            raise OrdinalError(f"episodes must be at least 1, not {episodes}.")
-        blueprint = self.agent.blueprint
+        make: Any = self.make_env if env is None else lambda: env
+        mode = None
         if env is None:
-            mode = "sync" if internals.is_registered(blueprint.env) else "auto"
-            pool = blueprint.pool(min(episodes, 16), lambda _: self.make_env(), mode)
-        else:
-            pool = blueprint.pool(1, lambda _: env)
-        seeds = streams.seeds(np.random.default_rng(seed), pool.size)
-        try:
-            with torch_threads(blueprint.settings):
-                played = play(
-                    self.agent, pool, episodes, seeds, max_steps or blueprint.longest_episode
-                )
-        finally:
-            if env is None:
-                pool.close()
-        return summarise(self.agent.criterion, played)
+            mode = "sync" if internals.is_registered(self.agent.blueprint.env) else "auto"
+        return assess(self.agent, make, mode, episodes, seed, max_steps, baselines)
 
     def save(self, path: Any) -> None:
         """Writes a folder for `load_policy`."""

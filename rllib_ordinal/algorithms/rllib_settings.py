@@ -66,7 +66,7 @@ class RLlibSettings(Group):
     metrics_num_episodes_for_smoothing: Size = 1
 
     evaluation_interval: Count | None = None
-    evaluation_duration: Size = 1
+    evaluation_duration: Size | Literal["auto"] = "auto"
     evaluation_num_env_runners: Count = 0
     evaluation_sample_timeout_s: Positive | None = None
     evaluation_config: EvaluationSettings | None = None

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.wrappers.vector import DictInfoToList
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE
@@ -15,10 +16,11 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_ordinal.algorithms import internals
 from rllib_ordinal.algorithms.episodes import EpisodeReader
+from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.envs.pool import NativePool
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.training import streams
-from rllib_ordinal.training.evaluation import play, whole_episodes
+from rllib_ordinal.training.evaluation import episode_cap, lost, play, whole_episodes
 from rllib_ordinal.training.explorer import Explorer
 from rllib_ordinal.training.sampler import LANES_PER_WORKER, Orders, Sampler
 from rllib_ordinal.training.trainer import torch_threads
@@ -65,7 +67,7 @@ class ColumnRunner(SingleAgentEnvRunner):
         def make(index: int) -> Any:
             env = plain(index)
             if capped and isinstance(env, gym.Env):
-                return gym.wrappers.TimeLimit(env, blueprint.longest_episode)
+                return gym.wrappers.TimeLimit(env, episode_cap(blueprint, env))
             return env
 
         self.pool = pool = self._blueprint.pool(config.num_envs_per_env_runner, make, mode)
@@ -105,9 +107,20 @@ class ColumnRunner(SingleAgentEnvRunner):
         """One round of exploration, after taking on `state`."""
         return self._attempt(partial(self._explore, orders), state)
 
-    def evaluate(self, count: int, seed: int, turn: int, state: dict[str, Any] | None) -> Outcome:
-        """`count` fresh greedy episodes, after taking on `state`."""
-        return self._attempt(partial(self._play, count, seed, turn), state)
+    def evaluate(
+        self, count: int, seed: int, turn: int, at_random: bool, state: dict[str, Any] | None
+    ) -> Outcome:
+        """Fresh episodes, after taking on `state`: `count`, or up to and including failed ones."""
+        rng = streams.stream(seed, streams.EVALUATION, self.worker_index or 0, turn)
+        played: list[Episodes] = []
+        errors: list[Exception] = []
+        outcome = self._attempt(partial(self._play, count, rng, at_random, played, errors), state)
+        if outcome.failure:
+            played.append(lost(1))
+        elif errors:
+            self.stop()
+            outcome = outcome._replace(failure="".join(traceback.format_exception(errors[0])))
+        return outcome._replace(data=Episodes.join(played))
 
     def merge_connectors(self, states: list[dict[str, Any]]) -> None:
         """RLlib's own merge pairs states with connectors by position, and so misses some."""
@@ -153,11 +166,21 @@ class ColumnRunner(SingleAgentEnvRunner):
         self.module.explorer.epsilon = orders.epsilon
         return self._reader.read(super().sample(num_timesteps=orders.steps, explore=True))
 
-    def _play(self, count: int, seed: int, turn: int) -> Any:
-        rng = streams.stream(seed, streams.EVALUATION, self.worker_index or 0, turn)
-        seeds, agent = streams.seeds(rng, self.num_envs), self.module.agent
-        if not self._episodes:
-            return play(agent, self.pool, count, seeds, self._blueprint.longest_episode)
+    def _play(
+        self,
+        count: int,
+        rng: np.random.Generator,
+        at_random: bool,
+        played: list[Episodes],
+        errors: list[Exception],
+    ) -> None:
+        """Adds to `played` as it goes, so that an exception loses nothing."""
+        seeds, agent, pool = streams.seeds(rng, self.num_envs), self.module.agent, self.pool
+        if at_random or not self._episodes:
+            cap, noted = episode_cap(self._blueprint, pool), errors if self._tolerant else None
+            played.append(play(agent, pool, count, seeds, cap, noted, at_random))
+            return
         internals.restart_episodes(self, seeds[0])
-        episodes = super().sample(num_episodes=count, explore=False)
-        return whole_episodes(EpisodeReader(agent, self.pool.tiers, 0).read(episodes))
+        for _ in range(count):
+            episodes = super().sample(num_episodes=1, explore=False)
+            played.append(whole_episodes(EpisodeReader(agent, pool.tiers, 0).read(episodes)))

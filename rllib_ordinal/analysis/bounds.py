@@ -1,5 +1,7 @@
 """Exact binomial bounds (Clopper and Pearson), and the comparison of two outcome distributions."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
@@ -27,6 +29,18 @@ def tail_bounds(counts: ArrayLike, confidence: float = 0.95) -> list[float]:
     """Lower bounds for each tier or better, from counts by tier. The worst or better is certain."""
     total, *tails = or_better(counts).tolist()
     return [1.0, *(lower_bound(tail, total, confidence) for tail in tails)]
+
+
+def gain(
+    successes: int, trials: int, rival_successes: int, rival_trials: int
+) -> tuple[float, float, float]:
+    """One chance less a rival's, and its 95% interval: the exact ones, joined as Newcombe does."""
+    own, other = successes / trials, rival_successes / rival_trials
+    own_low, own_high = interval(successes, trials)
+    other_low, other_high = interval(rival_successes, rival_trials)
+    down = math.hypot(own - own_low, other_high - other)
+    up = math.hypot(own_high - own, other - other_low)
+    return own - other, own - other - down, own - other + up
 
 
 def beats(a: ArrayLike, b: ArrayLike) -> float:

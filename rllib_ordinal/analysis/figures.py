@@ -20,6 +20,7 @@ from rllib_ordinal.analysis.runs import Variant
 
 WIDTH = 9.0
 INK = "#39424e"
+QUANTILE_TICKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 # Okabe and Ito's colours, which stay apart with colour blindness.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
 STYLE = {
@@ -129,7 +130,12 @@ def staircases(outcomes: Mapping[str, Outcomes]) -> bytes:
             )
         legend["τ of training"] = axes.axvline(outcome.quantile, color=INK, linestyle=":")
         _tier_ticks(axes.yaxis, outcome.tier_names)
-        axes.set(title=_wrap(name), xlim=(0, 1), ylim=(-0.5, len(outcome.tier_names) - 0.5))
+        # On a linear axis, the low quantiles that people ask for would share its first twentieth.
+        lowest = max(min(0.01, (outcome.quantile or 0) / 2), QUANTILES[0])
+        axes.set_xscale("log")
+        axes.set_xticks(QUANTILE_TICKS, [f"{tick:g}" for tick in QUANTILE_TICKS])
+        axes.minorticks_off()
+        axes.set(title=_wrap(name), xlim=(lowest, 1), ylim=(-0.5, len(outcome.tier_names) - 0.5))
         axes.set_xlabel("τ: the share of episodes that may end worse")
     return _png(figure, list(legend.values()), list(legend))
 

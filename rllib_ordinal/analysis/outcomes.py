@@ -1,15 +1,17 @@
 """Fresh episodes of a variant's policies, pooled over its seeds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rllib_ordinal.analysis.baselines import pooled
 from rllib_ordinal.analysis.bounds import tail_bounds
 from rllib_ordinal.tiers import or_better, quantile_tier
 
-QUANTILES = np.arange(1, 100) / 100
+QUANTILES = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])
+_EPISODES = 200
 
 
 class Staircase(NamedTuple):
@@ -20,29 +22,48 @@ class Staircase(NamedTuple):
     guaranteed: list[int]  # the same of their 95% lower bounds
 
 
+class Baseline(NamedTuple):
+    name: str
+    counts: np.ndarray  # episodes by last tier
+    verdict: str
+
+
 @dataclass
 class Outcomes:
     tier_names: list[str]
     counts: np.ndarray  # episodes by last tier
     mean_return: float
     capped: int
+    failed: int
+    baselines: list[Baseline] = field(default_factory=list)
     quantile: float | None = None
     side: str = "upper"
     target: int = 0  # the lowest tier that a seed plays for, fixed before the episodes
     staircase: Staircase | None = None
 
 
-def play(policies: Sequence[Any], episodes: int, seed: int) -> Outcomes:
+def play(
+    policies: Sequence[Any], episodes: int | None, seed: int, baselines: Sequence[Any] = ()
+) -> Outcomes:
     """Evaluate each policy on episodes of its own, so that the counts may be added up."""
     seeds = np.random.SeedSequence(seed).generate_state(len(policies)).tolist()
-    results = [p.evaluate(episodes, seed=s) for p, s in zip(policies, seeds, strict=True)]
+    if policies[0].quantile is None:  # a quantile policy knows how many it needs
+        episodes = episodes or _EPISODES
+    results = [
+        p.evaluate(episodes, seed=s, baselines=baselines)
+        for p, s in zip(policies, seeds, strict=True)
+    ]
     first = results[0]
     outcomes = Outcomes(
         first["tier_names"],
         np.sum([result["outcome_counts"] for result in results], axis=0),
         float(np.mean([result["episode_return_mean"] for result in results])),
         sum(result["capped"] for result in results),
+        sum(result["failed"] for result in results),
     )
+    for same in zip(*(result["baselines"] for result in results), strict=True):
+        counts = np.sum([each["outcome_counts"] for each in same], axis=0)
+        outcomes.baselines.append(Baseline(same[0]["name"], counts, pooled(same)["verdict"]))
     if policies[0].quantile is None:
         return outcomes
     side = outcomes.side = first["quantile_side"]

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.analysis import figures
+from rllib_ordinal.analysis.baselines import gains
 from rllib_ordinal.analysis.bounds import beats, interval, tail_bounds
 from rllib_ordinal.analysis.outcomes import Outcomes
 from rllib_ordinal.analysis.page import Page
 from rllib_ordinal.analysis.runs import Variant
+from rllib_ordinal.analysis.verdict import at_least, on_baseline, on_quantile, points
 
 
 def build_report(
@@ -39,6 +41,7 @@ def build_report(
             _frequencies(page, same_tiers, played)
             if played:
                 _final_outcomes(page, played, colour)
+                _baselines(page, played)
             if quantile_runs := {name: o for name, o in played.items() if o.staircase}:
                 _quantiles(page, quantile_runs)
     return page
@@ -93,6 +96,8 @@ def _final_outcomes(page: Page, played: Mapping[str, Outcomes], colour: Mapping[
     rows.append(["Episodes", *(f"{run.counts.sum():,}" for run in runs)])
     if any(run.capped for run in runs):
         rows.append(["Stopped for not ending", *(f"{run.capped:,}" for run in runs)])
+    if any(run.failed for run in runs):
+        rows.append(["Failed, counted as the worst tier", *(f"{run.failed:,}" for run in runs)])
     page.table(["Outcome (95% interval)", *played], rows)
     if len(runs) > 1:
         page.text("Head to head", "h3")
@@ -109,6 +114,26 @@ def _final_outcomes(page: Page, played: Mapping[str, Outcomes], colour: Mapping[
         )
 
 
+def _baselines(page: Page, played: Mapping[str, Outcomes]) -> None:
+    pairs = [(name, run, baseline) for name, run in played.items() for baseline in run.baselines]
+    if pairs:
+        page.text("Against baselines", "h3")
+    for name, run, baseline in pairs:
+        page.text(f"{name}: {on_baseline(baseline.name, baseline.verdict)}")
+        gained = gains(run.tier_names, run.counts, baseline.counts)
+        page.table(
+            ["This tier or better", name, baseline.name, "Gain in points (95% interval)"],
+            (
+                [
+                    tier,
+                    *(f"{c[k:].sum() / c.sum():.1%}" for c in (run.counts, baseline.counts)),
+                    points(gain),
+                ]
+                for k, (tier, gain) in enumerate(gained.items(), start=1)
+            ),
+        )
+
+
 def _quantiles(page: Page, played: Mapping[str, Outcomes]) -> None:
     page.picture(
         "quantiles",
@@ -120,12 +145,12 @@ def _quantiles(page: Page, played: Mapping[str, Outcomes]) -> None:
     rows = []
     for name, run in played.items():
         assert run.quantile is not None
-        chance = tail_bounds(run.counts)[run.target]
-        floor = math.floor(chance * 1000) / 1000  # a promise is never rounded up
-        promise = f"“{run.tier_names[run.target]}” or better in at least {floor:.1%} of episodes"
+        chance = at_least(tail_bounds(run.counts)[run.target])
+        promise = f"“{run.tier_names[run.target]}” or better in at least {chance} of episodes"
         asked = f"{100 * (1 - run.quantile):g}% ({run.side} τ = {run.quantile:g})"
-        rows.append([name, asked, promise])
-    page.table(["Run", "Asked for", "Guarantee at 95% confidence"], rows)
+        verdict = on_quantile(run.tier_names, run.counts, run.target, run.quantile, run.side)
+        rows.append([name, asked, promise, verdict])
+    page.table(["Run", "Asked for", "Guarantee at 95% confidence", "Verdict"], rows)
 
 
 def _share(count: int, total: int) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from rllib_ordinal.analysis.wording import rounded
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
 
@@ -149,7 +150,7 @@ def _read_trial(folder: Folder) -> Trial:
         }
         steps, returns = (np.array([r[key] for r in rows], float) for key in ("steps", "return"))
     except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise OrdinalError(f"{folder}/{name} cannot be read as Tune writes it: {error}") from None
+        raise OrdinalError(f"{folder / name} cannot be read as Tune writes it: {error}") from None
     return Trial(folder, settings, seed, written, steps, returns, frequencies)
 
 
@@ -175,13 +176,21 @@ def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
 
+def _short(value: str, rivals: set[str]) -> str:
+    """With as few digits as keep it apart from its rivals."""
+    for digits in range(3, 8):
+        if all(rounded(rival, digits) != rounded(value, digits) for rival in rivals - {value}):
+            return rounded(value, digits)
+    return value
+
+
 def _names(trials: list[Trial]) -> list[str]:
     """The experiment's name, and the settings that tell its variants apart."""
     names = []
     for trial in trials:
         others = [t.settings for t in trials if t.experiment.name == trial.experiment.name]
         differences = [
-            f"{key}={value}"
+            f"{key}={_short(value, {other.get(key, '') for other in others})}"
             for key, value in trial.settings.items()
             if any(other.get(key) != value for other in others)
         ]

@@ -6,7 +6,9 @@ import numpy as np
 
 from rllib_ordinal.analysis.bounds import tail_bounds
 from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.tiers import or_better, quantile_tier
+from rllib_ordinal.training.comparison import score
 from rllib_ordinal.training.progress import episode_statistics, frequencies
 
 CONFIDENCE = 0.95
@@ -17,7 +19,8 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
 
     The guarantee is about a tier that was fixed before the episodes were played: the one that a
     quantile policy plays for, or else the best. `assured_tier` is picked from the episodes, by
-    testing the tiers from the worst up, which keeps its confidence too.
+    testing the tiers from the worst up, which keeps its confidence too. An episode that failed
+    counts as ending in the worst tier, and has no return or length.
     """
     names, steps, count = criterion.tier_names, episodes.steps, len(episodes.lengths)
     outcomes = np.bincount(episodes.outcomes, minlength=len(names))
@@ -25,14 +28,18 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
     bounds = tail_bounds(outcomes, CONFIDENCE)
     promise = criterion.promise()
     tier = promise["tier"] if promise else len(names) - 1
-    summary = episode_statistics(episodes.returns, episodes.lengths) | {
+    whole = ~failed(episodes)
+    summary: dict[str, Any] = episode_statistics(
+        episodes.returns[whole], episodes.lengths[whole]
+    ) | {
         "episodes": count,
+        "failed": count - int(whole.sum()),
         "capped": count - int((steps.terminated | steps.truncated).sum()),
-        "returns": episodes.returns.tolist(),
+        "returns": episodes.returns[whole].tolist(),
         "tier_names": names,
         "outcome_counts": outcomes.tolist(),
         "step_counts": np.bincount(steps.tier[steps.tier >= 0], minlength=len(names)).tolist(),
-        "score": criterion.score(episodes),
+        "score": score(criterion, episodes),
         "guarantee": {"tier": tier, "chance": bounds[tier], "confidence": CONFIDENCE},
     }
     if promise:
@@ -43,6 +50,7 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
             "quantile_tier": quantile_tier(reached / count, quantile, side),
             "assured_tier": quantile_tier(bounds, quantile, side),
         }
+        summary["quantile_met"] = summary["assured_tier"] >= tier
     return summary
 
 
@@ -52,8 +60,9 @@ def as_results(summary: dict[str, Any]) -> dict[str, Any]:
     runners = {key: value for key, value in summary.items() if key.startswith("episode_")} | {
         "num_episodes": summary["episodes"],
         "num_episodes_capped": summary["capped"],
+        "num_episodes_failed": summary["failed"],
         "tier_frequency": frequencies(names, np.array(summary["step_counts"])),
         "outcome_frequency": frequencies(names, np.array(summary["outcome_counts"])),
     }
-    kept = ("score", "guarantee", "quantile_tier", "assured_tier")
+    kept = ("score", "guarantee", "quantile_tier", "assured_tier", "quantile_met")
     return {"env_runners": runners} | {key: summary[key] for key in kept if key in summary}

@@ -14,6 +14,8 @@ from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
 
 FILMED_EPISODES = 3
+STOCK_EPISODES, STOCK_STEPS = 100, 10_000
+_MISHAPS = {"failed": "failed", "capped": "cut off"}
 
 
 def at_least(lowest: int) -> Any:
@@ -25,17 +27,44 @@ def at_least(lowest: int) -> Any:
     return whole_number
 
 
+def add_baseline_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="WHAT",
+        help="also compare with a module.function or a policy's PATH; none: not even random play",
+    )
+
+
+def read_baselines(given: list[str]) -> list[Any]:
+    """Random play, unless `none` is among them, and the functions and policies that they name."""
+    from rllib_ordinal import load_policy, names
+
+    baselines: list[Any] = [] if "none" in given else ["random"]
+    for text in given:
+        if text in ("none", "random"):
+            continue
+        if "/" in text or Path(text).exists():
+            baselines.append(load_policy(text, imports=True))
+        elif callable(function := names.find(text)):
+            baselines.append(function)
+        else:
+            raise OrdinalError(f"--baseline needs a function or a policy's folder, not {text}.")
+    return baselines
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", help="an experiment, trial, checkpoint or policy folder, or a URI")
-    add("--episodes", type=at_least(1), default=100, metavar="N", help="how many (100)")
+    add("--episodes", type=at_least(1), metavar="N", help="100, or what a quantile needs")
+    add_baseline_argument(parser)
     add(
         "--steps",
         "--max-steps",
         type=at_least(1),
-        default=10_000,
         metavar="N",
-        help="cap on each episode (10000)",
+        help="cap on each episode (the time limit, or else 10000)",
     )
     add("--seed", type=at_least(0), metavar="S", help="makes the episodes repeatable")
     add("--quantile", type=float, metavar="Q", help="another quantile than the one trained for")
@@ -63,12 +92,26 @@ def run(args: argparse.Namespace) -> int:
         policy = _load(args.path, args.quantile)
         env = _make_env(policy, args)
         with contextlib.closing(env) if env else contextlib.nullcontext():
-            result = policy.evaluate(args.episodes, seed=args.seed, env=env, max_steps=args.steps)
+            result = _evaluate(policy, env, args)
     result = {"source": policy.source, **result}
     if args.out:
         args.out.expanduser().write_text(json.dumps(result) + "\n", encoding="utf-8")
-    print(json.dumps(result) if args.json else describe(result, args.steps))
+    print(json.dumps(result) if args.json else describe(result))
     return 0
+
+
+def _evaluate(policy: Any, env: Any, args: argparse.Namespace) -> dict[str, Any]:
+    from rllib_ordinal.cli.stock import StockPolicy
+    from rllib_ordinal.envs.view import time_limit
+
+    if not isinstance(policy, StockPolicy):
+        baselines = read_baselines(args.baseline + ["none"] * args.render)
+        return policy.evaluate(args.episodes, args.seed, env, args.steps, baselines)
+    if set(args.baseline) - {"none"}:
+        raise OrdinalError("--baseline compares tiers, and RLlib's own algorithms have none.")
+    with contextlib.nullcontext(env) if env else contextlib.closing(policy.make_env()) as played:
+        steps = args.steps or max(STOCK_STEPS, (time_limit(played) or 0) + 1)
+        return policy.evaluate(args.episodes or STOCK_EPISODES, args.seed, played, steps)
 
 
 def _load(path: str, quantile: float | None) -> Any:
@@ -99,16 +142,20 @@ def _make_env(policy: Any, args: argparse.Namespace) -> Any:
         env = make_env(args.env, config.get("env_config"), **options)
     else:
         env = policy.make_env(**options) if mode else None
-    return Film(env, args.video.expanduser(), FILMED_EPISODES) if args.video else env
+    filmed = min(FILMED_EPISODES, args.episodes or FILMED_EPISODES)  # and so none of a baseline
+    return Film(env, args.video.expanduser(), filmed) if args.video else env
 
 
-def describe(result: dict[str, Any], max_steps: int) -> str:
+def describe(result: dict[str, Any]) -> str:
     from rllib_ordinal.analysis.bounds import interval
+    from rllib_ordinal.analysis.verdict import sentences
 
     episodes = result["episodes"]
     lines = [f"Policy: {result['source']}", f"{episodes:,} greedy episodes"]
     if result["capped"]:
-        lines[-1] += f", {result['capped']:,} of them cut off at {max_steps:,} steps"
+        lines[-1] += (
+            f", {result['capped']:,} of them cut off at {result['episode_len_max']:,.0f} steps"
+        )
     for label, key in {"Return": "episode_return", "Length": "episode_len"}.items():
         mean, low, high = (result[f"{key}_{end}"] for end in ("mean", "min", "max"))
         lines.append(f"{label}: mean {mean:.6g}, from {low:.6g} to {high:.6g}")
@@ -131,18 +178,25 @@ def describe(result: dict[str, Any], max_steps: int) -> str:
             f"{name:<{width}}  {count:>7,} {count / episodes:>7.1%}  {span:>14}"
             f"  {or_better / episodes:>9.1%}  {step / max(sum(steps), 1):>7.1%}"
         )
+    for baseline in result["baselines"]:
+        lines += ["", *_beside(baseline, names, width)]
     lines.append("")
     if result.get("quantile") is not None:
-        tier = _name(result["quantile_tier"], names)
-        lines.append(f"Their {result['quantile_side']} {result['quantile']:g}-quantile is {tier}.")
-    promise = result["guarantee"]
-    lines.append(
-        f"Guarantee: with {promise['confidence']:.0%} confidence, at least "
-        f"{int(promise['chance'] * 1000) / 1000:.1%} of episodes end in "
-        f"{_name(promise['tier'], names)} or better."
-    )
-    return "\n".join(lines)
+        tier, side = names[result["quantile_tier"]], result["quantile_side"]
+        lines.append(f"The {side} {result['quantile']:g}-quantile of these episodes is {tier!r}.")
+    return "\n".join([*lines, *sentences(result)])
 
 
-def _name(tier: int, names: list[str]) -> str:
-    return repr(names[tier])
+def _beside(baseline: dict[str, Any], names: list[str], width: int) -> list[str]:
+    from rllib_ordinal.analysis.verdict import points
+
+    counts, episodes = baseline["outcome_counts"], baseline["episodes"]
+    notes = [f"{baseline[key]:,} {word}" for key, word in _MISHAPS.items() if baseline[key]]
+    notes.append(f"mean return {baseline['episode_return_mean']:.6g}")
+    lines = [f"Baseline: {baseline['name']}; {episodes:,} episodes, {', '.join(notes)}"]
+    if baseline["gain"]:
+        lines.append(f"{'tier, best first':<{width}}  or better  policy's gain in points (95%)")
+    for tier, name in reversed(list(enumerate(names))[1:]):
+        share = sum(counts[tier:]) / episodes
+        lines.append(f"{name:<{width}}  {share:>9.1%}  {points(baseline['gain'][name])}")
+    return lines

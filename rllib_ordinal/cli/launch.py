@@ -2,30 +2,25 @@
 
 import argparse
 import os
-import shlex
 import sys
 from typing import Any, TextIO
 from unittest.mock import patch
-from urllib.parse import quote, urlsplit
 
 import ray
 from ray import tune
 from ray.tune.error import TuneError
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
-from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
-from rllib_ordinal.cli import cluster, records, spaces
+from rllib_ordinal.cli import cluster, records
+from rllib_ordinal.cli.ending import conclude
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.keeper import Keeper
 from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.progress import STEPS, Progress, cause, number
-from rllib_ordinal.cli.records import Record
+from rllib_ordinal.cli.progress import Progress, cause, number
 from rllib_ordinal.cli.result_keys import Watch
-from rllib_ordinal.cli.trials import Trials, describe
-from rllib_ordinal.cli.yaml_file import dump
+from rllib_ordinal.cli.trials import Trials
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
-from rllib_ordinal.training import stored
 
 TUNE_SWITCHES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that an environment finds its files by relative paths
@@ -80,7 +75,7 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
     except TuneError as error:
         raise OrdinalError(cause(str(error))) from None
 
-    _summarise(plan, list(trials.records.values()), prefix)
+    conclude(plan, list(trials.records.values()), prefix, interrupted=bool(halt.signal))
     if halt.reason:
         print(f"Stopped early: {halt.reason} To go on, run the same command with --resume.")
     causes: dict[str, list[str]] = {}
@@ -100,54 +95,3 @@ def _wandb(args: argparse.Namespace) -> list[Any]:
 
     name = {"name": args.wandb_run_name} if args.wandb_run_name else {}
     return [WandbLoggerCallback(args.wandb_project, api_key=args.wandb_key, **name)]
-
-
-def _summarise(plan: Plan, trials: list[Record], prefix: str) -> None:
-    ranked = [record for record in records.best_first(trials) if record.result]
-    if not ranked:
-        return
-    best, sign = ranked[0], 1 if plan.settings.mode == "max" else -1
-    if len(trials) > 1:
-        width = len(plan.metric)
-        print(f"\ntrial  {plan.metric}      steps  settings")
-        for record in ranked[:20]:
-            value = "-" if record.rank is None else f"{sign * record.rank:.6g}"
-            steps, choices = record.result.get(STEPS, 0), describe(record.choices)
-            print(f"{number(record.trial_id):>5}  {value:>{width}}  {steps:>9,.0f}  {choices}")
-    if best.choices and best.rank is not None:
-        name, text = f"{best.run}_best.yaml", _best_settings(plan, best)
-        plan.folder.write(name, text.encode())
-        print(f"\n# The best settings, also in {plan.folder}/{name}\n{text}", end="")
-    if checkpoints := best.complete_checkpoints():
-        policy = checkpoints[-1] / BEST_POLICY
-        evaluated = policy.size(stored.INDEX)
-        print(
-            f"\nBest evaluated policy: {policy}"
-            if evaluated
-            else f"\nCheckpoint: {checkpoints[-1]}"
-        )
-        print(f"Evaluate it with: {prefix}rllib evaluate {shlex.quote(_location(plan, best))}")
-
-
-def _location(plan: Plan, trial: Record) -> str:
-    """Under a URI, with its options (an endpoint, a region) and without its credentials."""
-    if trial.folder.is_local:
-        return str(trial.folder)
-    uri = urlsplit(plan.settings.storage_path)
-    path = "/".join(
-        [uri.path.rstrip("/"), quote(plan.experiment.name), quote(trial.folder.name, "=,")]
-    )
-    return uri._replace(netloc=uri.netloc.rpartition("@")[2], path=path).geturl()
-
-
-def _best_settings(plan: Plan, best: Record) -> str:
-    if plan.experiment.base:  # a Python file has more than YAML can say: these are for --config
-        return dump({p[0]: spaces.applied(plan.config, best.choices)[p[0]] for p in best.choices})
-    config = spaces.applied(plan.config, best.choices)
-    values = {
-        "run": plan.settings.run,
-        "env": config.pop("env", None),
-        "stop": plan.settings.stop or {STEPS: best.result.get(STEPS)},
-        "config": config,
-    }
-    return dump({f"{plan.experiment.name}-best": values})

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from rllib_ordinal.cli.evaluate import at_least
+from rllib_ordinal.cli.evaluate import add_baseline_argument, at_least, read_baselines
 from rllib_ordinal.cli.extras import require
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
@@ -20,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--episodes",
         type=at_least(0),
-        default=200,
         metavar="N",
-        help="fresh episodes for each policy; 0 draws training only (default: %(default)s)",
+        help="for each policy; 0 draws training only (default: 200, or what a quantile needs)",
     )
+    add_baseline_argument(parser)
     parser.add_argument(
         "--seed",
         type=at_least(0),
@@ -40,16 +40,18 @@ def run(args: argparse.Namespace) -> int:
     from rllib_ordinal.analysis.runs import read_variants
 
     variants, notes = read_variants(args.paths)
+    with quiet():
+        baselines = read_baselines(args.baseline) if args.episodes != 0 else []
     out = Path(args.out).expanduser()
     out.mkdir(parents=True, exist_ok=True)  # before the episodes, which a bad path would waste
     outcomes = {}
     for variant in variants:
-        if variant.tier_names and args.episodes:
+        if variant.tier_names and args.episodes != 0:
             print(f"Playing {variant.name}", flush=True)
             try:
                 with quiet():
                     if policies := _policies(variant, notes):
-                        outcomes[variant.name] = play(policies, args.episodes, args.seed)
+                        outcomes[variant.name] = play(policies, args.episodes, args.seed, baselines)
             except OrdinalError as error:
                 notes.append(f"{variant.name} has no final outcomes: {error}")
     page = build_report(variants, outcomes, notes).write(out)

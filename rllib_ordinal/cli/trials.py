@@ -14,6 +14,7 @@ from ray.tune.experiment import Trial
 from ray.tune.search import SearchAlgorithm
 
 from rllib_ordinal.algorithms.checkpoints import INDEX
+from rllib_ordinal.analysis.wording import rounded
 from rllib_ordinal.cli import searchers, spaces, stock
 from rllib_ordinal.cli.plan import Plan
 from rllib_ordinal.cli.records import Record, new_run
@@ -117,10 +118,7 @@ def describe(choices: spaces.Choices) -> str:
         start = max(index for index, key in enumerate(path) if isinstance(key, str))
         return ".".join(map(str, path[start:]))
 
-    return ", ".join(
-        f"{name(path)}={f'{value:.3g}' if isinstance(value, float) else plain(value)}"
-        for path, value in choices.items()
-    )
+    return ", ".join(f"{name(path)}={rounded(str(plain(v)))}" for path, v in choices.items())
 
 
 def _checkpoint(folder: Folder, metrics: dict[str, float]) -> _TrainingResult:

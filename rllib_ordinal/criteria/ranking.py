@@ -6,21 +6,42 @@ from rllib_ordinal.criteria import rules
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.tiers import or_better, quantile_tier
 
+_EQUALLY_SAFE = 0.01  # a larger gap in risk always counts, however few episodes show it
+
+
+def failed(episodes: Episodes) -> np.ndarray:
+    """Which episodes the environment broke off. Only they are both terminated and truncated."""
+    return (episodes.steps.terminated & episodes.steps.truncated)[episodes.starts]
+
 
 class RankedBySuperiority(Criterion):
     avoided: np.ndarray
     """For each tier, whether `avoid` names it."""
 
     def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
-        """The chance of beating the two policies' pooled steps or, alone, a random tier."""
+        """The chance of beating the two policies' pooled steps or, alone, a random tier.
+
+        Between policies that are not equally safe, it is whether no avoided tier was met.
+        """
         shares = self._shares(episodes)
         field = np.full(len(self.tier_names), 1 / len(self.tier_names))
         if rival is not None:
-            own, other = shares.mean(0), self._shares(rival).mean(0)
-            if abs((own - other) @ self.avoided) > 1e-3:
-                return -shares @ self.avoided
-            field = (own + other) / 2
+            own, other = self.unsafe(episodes), self.unsafe(rival)
+            error = np.sqrt(own.var() / len(own) + other.var() / len(other))
+            if abs(own.mean() - other.mean()) > min(2 * error, _EQUALLY_SAFE):
+                return 1.0 - own
+            field = (shares.mean(0) + self._shares(rival).mean(0)) / 2
         return (1 + shares @ rules.standing(field)) / 2
+
+    def score(self, episodes: Episodes) -> float:
+        """The mean merit or, if any episode met an avoided tier, about minus their share."""
+        merit, risk = super().score(episodes), float(self.unsafe(episodes).mean())
+        return merit * 1e-6 - risk if risk else merit
+
+    def unsafe(self, episodes: Episodes) -> np.ndarray:
+        """Which episodes ever met an avoided tier, or may have before they failed."""
+        met = np.maximum.reduceat(self.avoided[episodes.steps.tier] > 0, episodes.starts)
+        return met | (failed(episodes) & self.avoided.any())
 
     def _shares(self, episodes: Episodes) -> np.ndarray:
         """Each episode's discounted tier shares, with its last tier received for ever."""

@@ -31,6 +31,9 @@ class Pool:
     (wrapped) lanes of a vector env. `masked` says whether a mask in `info` is expected.
     """
 
+    failures: dict[int, Exception] | None = None
+    """If set, a lane whose environment raises is noted here, and the other lanes go on."""
+
     def __init__(
         self,
         envs: Sequence[gym.Env],
@@ -73,11 +76,18 @@ class Pool:
         for lane, action in enumerate(actions.tolist() if actions.ndim == 1 else actions):
             if resting[lane]:
                 continue
-            if ended[lane]:
-                observations[lane], _ = self.envs[lane].reset()
-                kinds[lane], ended[lane] = FIRST, False
+            try:
+                if ended[lane]:
+                    observations[lane], _ = self.envs[lane].reset()
+                    kinds[lane], ended[lane] = FIRST, False
+                    continue
+                result = self.envs[lane].step(action)
+            except Exception as error:
+                if self.failures is None or isinstance(error, OrdinalError):
+                    raise
+                self.failures[lane] = error
                 continue
-            observations[lane], reward, terminated, truncated, info = self.envs[lane].step(action)
+            observations[lane], reward, terminated, truncated, info = result
             if not math.isfinite(reward):
                 raise bad_reward(reward)
             steps += 1

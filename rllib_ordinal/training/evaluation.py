@@ -1,14 +1,21 @@
-"""Greedy episodes, with no bias towards short ones."""
+"""Greedy episodes, with no bias towards short ones or against those that fail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.arrays import masked
 from rllib_ordinal.criteria.base import Episodes, Step
+from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.envs.pool import Pool
+from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, Rows
 from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.blueprint import Blueprint
 from rllib_ordinal.training.sampler import Recording
 
 
@@ -20,33 +27,95 @@ def never_ends(steps: int) -> OrdinalError:
     )
 
 
-def play(agent: Agent, pool: Pool, count: int, seeds: Sequence[int], max_steps: int) -> Episodes:
-    """Exactly `count` episodes. One that reaches `max_steps` is cut off there.
+def play(
+    agent: Agent,
+    pool: Pool,
+    count: int,
+    seeds: Sequence[int],
+    max_steps: int,
+    errors: list[Exception] | None = None,
+    at_random: bool = False,
+) -> Episodes:
+    """`count` episodes, greedy or of random legal actions. One is cut off at `max_steps`.
 
     Each lane's share is fixed beforehand: taking the first to finish would favour short ones.
+    With `errors`, what an environment raises goes there and its episode counts as `lost`. That
+    lane then stops, so fewer episodes may come back; none that was begun is left out.
     """
-    shares = (count + np.arange(pool.size)[::-1]) // pool.size
-    owed, ages = shares.copy(), np.zeros(pool.size, np.int64)
+    owed = (count + np.arange(pool.size)[::-1]) // pool.size
+    finished, ages, actions = np.zeros((3, pool.size), np.int64)
     recording = Recording(agent, pool, keeps_observations=False)
-    first = pool.reset(seeds)._replace(kind=np.where(owed > 0, FIRST, IDLE))
-    now = recording.add(first, ages.copy())
-    pool.resting = (owed == 0).tolist()
-    while True:
-        actions = agent.greedy(now)
-        tick = pool.step(agent.actions.table[actions])
+    act = partial(_random_actions, agent, np.random.default_rng(seeds)) if at_random else None
+    pool.failures = None if errors is None else {}
+    broken, now = 0, None
+    while owed.any():
+        if now is not None:
+            actions = (act or agent.greedy)(now)
+        try:
+            tick = pool.reset(seeds) if now is None else pool.step(agent.actions.table[actions])
+        except Exception as error:  # a vector env fails as a whole
+            if errors is None or isinstance(error, OrdinalError):
+                raise
+            errors.append(error)
+            broken += 1 if now is None else int(np.count_nonzero(owed))
+            break
+        changed = now is None or bool(pool.failures)
+        while pool.failures and errors is not None:
+            lane, cause = pool.failures.popitem()
+            errors.append(cause)
+            broken, owed[lane] = broken + bool(owed[lane]), 0
         kind = np.where(owed > 0, tick.kind, IDLE)
         now = recording.add(tick._replace(kind=kind), actions)
         ages += kind == STEP
-        if (ended := (kind > STEP) & (kind != IDLE) | (ages >= max_steps)).any():
+        if (ended := (kind > STEP) & (kind != IDLE) | (ages >= max_steps)).any() or changed:
             for lane in np.flatnonzero(ages >= max_steps).tolist():
                 pool.cut(lane)
             ages[ended] = 0
-            owed -= ended
+            owed, finished = owed - ended, finished + ended
             pool.resting = (owed == 0).tolist()
-            if not owed.any():
-                rows = recording.finish()
-                assert rows is not None
-                return whole_episodes(rows)
+    pool.failures = None
+    rows = recording.finish()
+    if rows is None or not finished.any():
+        return lost(broken)
+    return Episodes.join([whole_episodes(_first_episodes(rows, finished)), lost(broken)])
+
+
+def _random_actions(agent: Agent, rng: np.random.Generator, packed: Packed) -> np.ndarray:
+    draws = rng.random((len(packed.parts[0]), agent.actions.count))
+    return masked(draws, packed.mask).argmax(-1)
+
+
+def _first_episodes(rows: Rows, counts: np.ndarray) -> Rows:
+    """The rows of each lane's first `counts` episodes."""
+    number = np.cumsum(rows.kind == FIRST)
+    kept = number - number[rows.lane.searchsorted(rows.lane)] < counts[rows.lane]
+    return rows._replace(kind=rows.kind[kept], reward=rows.reward[kept], tier=rows.tier[kept])
+
+
+def lost(count: int) -> Episodes:
+    """Episodes that raised, hung or died. Each stands as one step in the worst tier."""
+    ones = np.ones(count, np.int64)
+    return Episodes(Step(ones - 1, np.zeros(count), ones > 0, ones > 0), ones)
+
+
+def gather(attempt: Callable[[int], Episodes], count: int, tolerance: int = 10) -> Episodes:
+    """Exactly `count` episodes, from an `attempt` that plays up to as many as it is asked for.
+
+    After more than `tolerance` attempts in a row with nothing but failures, the rest are lost.
+    """
+    pieces, in_vain = [], 0
+    while count:
+        pieces.append(attempt(count) if in_vain <= tolerance else lost(count))
+        in_vain = (in_vain + 1) * bool(failed(pieces[-1]).all())
+        count -= len(pieces[-1].lengths)
+    return Episodes.join(pieces)
+
+
+def episode_cap(blueprint: Blueprint, env: Any) -> int:
+    """Where an endless episode is cut off. `env` may have a longer time limit than training's."""
+    if isinstance(env, Pool):
+        env = env.lockstep.lanes[0] if env.lockstep else env.envs[0]
+    return max(blueprint.longest_episode, (time_limit(env) or 0) + 1)
 
 
 def whole_episodes(rows: Rows) -> Episodes:

@@ -1,21 +1,22 @@
 """The training loop in one process, without Ray: for profiling, tests and quick experiments."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.envs.factory import make_env
-from rllib_ordinal.envs.pool import Pool
 from rllib_ordinal.settings import SETTINGS
 from rllib_ordinal.training import streams
 from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.arena import Arena
 from rllib_ordinal.training.blueprint import Blueprint
 from rllib_ordinal.training.champion import Champion
-from rllib_ordinal.training.evaluation import play
 from rllib_ordinal.training.progress import Progress, round_steps
 from rllib_ordinal.training.sampler import Sampler
+from rllib_ordinal.training.targets import adopt_target
 from rllib_ordinal.training.trainer import Trainer, torch_threads
 
 
@@ -46,11 +47,12 @@ class LocalRun:
         pool = self.blueprint.pool(num_envs_per_env_runner, mode=gym_env_vectorize_mode)
         self.sampler = Sampler(self.agent, pool)
         self._round = round_steps(self.settings, pool.size, 1)
-        self._evaluation_pool: Pool | None = None
+        self._arena: Arena | None = None
 
     def train(self, until: int) -> np.ndarray:
         """Goes on to `until` steps in all. Gives each ended episode's return, length and tier."""
         progress, ended = self.progress, [np.zeros((0, 3))]
+        adopt_target(self.agent.criterion, {})
         with torch_threads(self.settings):
             while progress.steps < until:
                 rows = self.sampler.sample(
@@ -60,14 +62,13 @@ class LocalRun:
                 self.trainer.learn(rows, progress.seed)
         return np.concatenate(ended)
 
-    def evaluate(self, count: int) -> Episodes:
+    def evaluate(self, count: int | None = None) -> Episodes:
         """Fresh greedy episodes; `champion` keeps the best policy that was evaluated."""
         progress = self.progress
-        pool = self._evaluation_pool = self._evaluation_pool or self.blueprint.pool(min(count, 32))
         progress.evaluations += 1
         rng = streams.stream(progress.seed, streams.EVALUATION, 0, progress.evaluations)
-        with torch_threads(self.settings):
-            seeds = streams.seeds(rng, pool.size)
-            episodes = play(self.agent, pool, count, seeds, self.blueprint.longest_episode)
-        self.champion.consider(self.agent, episodes, progress.steps)
-        return episodes
+        if self._arena is None:
+            pool = partial(self.blueprint.pool, min(count or 32, 32))
+            self._arena = Arena(Agent(self.blueprint), pool, rng)
+        self._arena.rng = rng
+        return self.champion.evaluate(self.agent, self._arena.play, progress.steps, count)

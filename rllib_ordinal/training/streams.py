@@ -2,7 +2,7 @@
 
 import numpy as np
 
-WEIGHTS, LEARNER, EXPLORATION, ENVIRONMENT, EVALUATION = range(5)
+WEIGHTS, LEARNER, EXPLORATION, ENVIRONMENT, EVALUATION, SAVING, FINALS = range(7)
 
 
 def stream(seed: int, purpose: int, worker: int = 0, turn: int = 0) -> np.random.Generator:

@@ -1,0 +1,49 @@
+"""Plays any weights on the evaluation runners. What they fail to bring back counts against them."""
+
+from functools import partial
+from typing import Any
+
+from ray.rllib.core import COMPONENT_RL_MODULE
+
+from rllib_ordinal.algorithms.crew import Crew
+from rllib_ordinal.algorithms.runner import Outcome
+from rllib_ordinal.criteria.base import Episodes
+from rllib_ordinal.training.budget import Weights
+from rllib_ordinal.training.evaluation import gather, lost
+
+
+class Evaluator:
+    """Every request has seeds of its own, which follow from `seed` and its number, `turn`."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        config: Any,
+        seed: int,
+        turn: int = 0,
+        connectors: dict[str, Any] | None = None,
+    ) -> None:
+        self._crew, self._config, self._seed, self.turn = crew, config, seed, turn
+        self._connectors = connectors or {}
+        self.outcomes: list[Outcome] = []
+        """Every answer's failure and metrics."""
+
+    def play(self, weights: Weights | None, count: int) -> Episodes:
+        """`count` fresh episodes; without weights, of random actions."""
+        tolerance = self._config.num_consecutive_env_runner_failures_tolerance
+        return gather(partial(self._attempt, weights), count, tolerance)
+
+    def _attempt(self, weights: Weights | None, count: int) -> Episodes:
+        crew, config = self._crew, self._config
+        runners = crew.present()[:count]
+        if runners != [0]:  # a time-out then costs, and waits for, one episode of each environment
+            count = min(count, len(runners) * config.num_envs_per_env_runner)
+        self.turn += 1
+        shares = {runner: (count + i) // len(runners) for i, runner in enumerate(runners)}
+        rest = (self._seed, self.turn, weights is None)
+        state = self._connectors | ({} if weights is None else {COMPONENT_RL_MODULE: weights})
+        crew.send("evaluate", {runner: (share, *rest) for runner, share in shares.items()}, state)
+        outcomes = crew.collect(config.evaluation_sample_timeout_s)
+        self.outcomes += [outcome._replace(data=None) for outcome in outcomes]
+        pairs = zip(outcomes, shares.values(), strict=True)
+        return Episodes.join([outcome.data or lost(share) for outcome, share in pairs])

@@ -1,0 +1,152 @@
+"""After training: picks each finalist's policy, plays them off, and checks the winner.
+
+Each of those steps has episodes of its own, so what is said of the winner owes nothing to the luck
+that made it win.
+"""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
+
+from rllib_ordinal.algorithms import checkpoints
+from rllib_ordinal.algorithms.crew import Crew
+from rllib_ordinal.algorithms.evaluator import Evaluator
+from rllib_ordinal.algorithms.standings import JUDGED, Saved
+from rllib_ordinal.analysis.baselines import RANDOM_NAME, beside
+from rllib_ordinal.analysis.summary import summarise
+from rllib_ordinal.criteria.base import Episodes
+from rllib_ordinal.criteria.catalog import criterion_class
+from rllib_ordinal.storage import Bundle, Folder
+from rllib_ordinal.training import stored, streams
+from rllib_ordinal.training.budget import SHARE, Budget, Weights, episodes_needed
+from rllib_ordinal.training.champion import Champion
+from rllib_ordinal.training.comparison import score
+from rllib_ordinal.training.playoff import Entrant, play_off
+from rllib_ordinal.training.targets import aimed, charted, criterion_of, same_but_for_target
+
+FINALISTS = 8
+_THOROUGH = 5  # times the episodes of an evaluation during training, at most
+_FEWEST_TO_CHART = 100
+
+
+@dataclass(eq=False)
+class Finalist:
+    """A trial, and the config that it was trained with."""
+
+    saved: Saved
+    config: Any
+
+    def __post_init__(self) -> None:
+        self.config.blueprint = self.config.survey()
+
+
+@dataclass
+class Placing:
+    """A finalist's policy, the step that it is from, and how its episodes went."""
+
+    finalist: Finalist
+    entrant: Entrant
+    steps: int
+    score: float
+
+
+class Finals:
+    """All of it takes about `SHARE` of the `steps` that the run was trained for."""
+
+    def __init__(self, finalists: Sequence[Finalist], steps: int) -> None:
+        self._finalists, self._steps, self._spent = finalists, SHARE * steps, 0
+        first = finalists[0]
+        seed = first.config.seed
+        seed = zlib.crc32(first.saved.run.encode()) if seed is None else seed
+        self._rng = streams.stream(seed, streams.FINALS, 0, steps)
+        self._open: tuple[Finalist, Any, Evaluator] | None = None
+
+    def rank(self, metric: Callable[[dict[str, Any]], float] | None = None) -> list[Placing]:
+        """Best first. `metric` reads a summary, and comes before the criterion."""
+
+        def measure(entrant: Entrant) -> float:
+            return metric(summarise(entrant.criterion, entrant.seen)) if metric else 0.0
+
+        many = len(self._finalists) > 1 or bool(metric)
+        each = self._steps * (0.35 if many else 0.5) / len(self._finalists)
+        placings = [p for f in self._finalists for p in self._enter(f, each, bool(metric))]
+        by_entrant = {placing.entrant: placing for placing in placings}
+        best: dict[Finalist, Placing] = {}
+        for entrant in play_off(list(by_entrant), 0.45 * self._steps, measure):
+            placing = by_entrant[entrant]
+            if entrant.episodes:
+                placing.score = score(entrant.criterion, entrant.episodes)
+            best.setdefault(placing.finalist, placing)
+        ranked = list(best.values())
+        self._chart(ranked[0].entrant)
+        return ranked
+
+    def _enter(self, finalist: Finalist, steps: float, last_too: bool) -> list[Placing]:
+        """The trial's last policy, unless the one that it kept beats that on fresh episodes."""
+        blueprint, saved = finalist.config.blueprint, finalist.saved
+        criterion = criterion_class(blueprint.settings)(blueprint.tier_names, blueprint.settings)
+        (last, now), kept = _read(saved.checkpoint.folder / checkpoints.POLICY), _read(saved.kept)
+        play, champion = partial(self._play, finalist), Champion()
+        champion.contender, budget = kept, Budget(play, steps)
+        share = 1 / 3 if same_but_for_target(last, kept[0]) else 1 / 6
+        count = budget.count(last, _THOROUGH * episodes_needed(criterion), share)
+        last = aimed(criterion, last, budget.play, count)
+        seen = budget.play(last, count)
+        champion.consider(criterion, last, now, seen, budget)
+        assert champion.weights is not None
+        policies = [(champion.weights, champion.details["steps"], champion.details["score"])]
+        if last_too and champion.weights is not last:  # a metric may prefer it
+            policies.append((last, now, score(criterion, seen)))
+        return [
+            Placing(finalist, Entrant(criterion_of(criterion, w), w, play, budget.length), *rest)
+            for w, *rest in policies
+        ]
+
+    def _chart(self, winner: Entrant) -> None:
+        """Measures the tiers that other quantiles would play for, if there is room."""
+        tiers = len(winner.criterion.tier_names)
+        fitting = int((self._steps - self._spent) / 3 / winner.length / tiers)
+        if (count := min(fitting, episodes_needed(winner.criterion))) >= _FEWEST_TO_CHART:
+            winner.weights = charted(winner.criterion, winner.weights, winner.play, count)
+
+    def check(self, winner: Entrant) -> dict[str, Any]:
+        """A summary of new episodes, beside random play."""
+        criterion, needed = winner.criterion, episodes_needed(winner.criterion)
+        budget = Budget(winner.play, max(self._steps - self._spent, self._steps / 5), winner.length)
+        own = budget.play(winner.weights, budget.count(winner.weights, _THOROUGH * needed, 3 / 4))
+        random = budget.play(None, budget.count(None, needed))
+        baselines = [beside(criterion, own, random, RANDOM_NAME)]
+        return summarise(criterion, own) | {"baselines": baselines}
+
+    def _play(self, finalist: Finalist, weights: Weights | None, count: int) -> Episodes:
+        """Only one finalist's evaluation runners exist at a time."""
+        if self._open is None or self._open[0] is not finalist:
+            self.close()
+            config = finalist.config.get_evaluation_config_object()
+            group = EnvRunnerGroup(config=config)
+            crew = Crew(group, config, on_return=lambda _: None)
+            self._open = finalist, group, Evaluator(crew, config, streams.seeds(self._rng, 1)[0])
+        episodes = self._open[2].play(weights, count)
+        self._spent += int(episodes.lengths.sum())
+        return episodes
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].stop()
+            self._open = None
+
+
+def store(placing: Placing) -> None:
+    """Writes the policy that `load_policy` gives for the trial from now on."""
+    saved, blueprint = placing.finalist.saved, placing.finalist.config.blueprint
+    details = {"score": placing.score, "steps": placing.steps, JUDGED: saved.saved_at}
+    stored.save(saved.folder / checkpoints.BEST_POLICY, blueprint, placing.entrant.weights, details)
+
+
+def _read(policy: Folder) -> tuple[Weights, int]:
+    bundle = Bundle(policy, stored.INDEX).open()
+    return stored.from_npz(bundle.read("weights.npz")), bundle.index["steps"]

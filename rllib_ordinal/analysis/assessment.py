@@ -1,0 +1,69 @@
+"""What `policy.evaluate` does: fresh episodes of a policy, and of its baselines."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.analysis.baselines import RANDOM, Steered, beside, name_of
+from rllib_ordinal.analysis.summary import summarise
+from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.criteria.ranking import failed
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.arena import Arena
+from rllib_ordinal.training.budget import Budget, episodes_needed
+
+logger = logging.getLogger(__name__)
+_ENVS = 16
+_RANDOM_STEPS = 100_000  # random play may wander for far longer than the policy takes
+
+
+def default_episodes(criterion: Criterion) -> int:
+    return episodes_needed(criterion) if criterion.promise() else 100
+
+
+def assess(
+    agent: Agent,
+    make_env: Callable[[], Any],
+    mode: str | None,
+    count: int | None,
+    seed: int | None,
+    max_steps: int | None,
+    baselines: Sequence[Any],
+) -> dict[str, Any]:
+    """`mode` is how environments are vectorised. With None, `make_env` lends the only one."""
+    count = default_episodes(agent.criterion) if count is None else count
+    if count < 1:
+        raise OrdinalError(f"episodes must be at least 1, not {count}.")
+    if not isinstance(baselines, list | tuple):
+        baselines = [baselines]
+    names, rng = list(map(name_of, baselines)), np.random.default_rng(seed)
+
+    def arena(make: Callable[[], Any], how: str | None) -> closing[Arena]:
+        size = min(count, _ENVS) if mode else 1
+        pool = partial(agent.blueprint.pool, size, lambda _: make(), how or "sync")
+        return closing(Arena(agent, pool, rng, max_steps, borrowed=mode is None))
+
+    def play_baseline(baseline: Any) -> Episodes:
+        if baseline != RANDOM:
+            with arena(lambda: Steered(make_env(), baseline), "sync") as steered:
+                return steered.episodes(count, at_random=True)
+        with arena(make_env, mode) as plain:
+            budget = Budget(plain.play, max(_RANDOM_STEPS, 2 * own.lengths.sum()))
+            return plain.play(None, budget.count(None, count))
+
+    with arena(make_env, mode) as greedy:
+        own = greedy.episodes(count)
+    if failed(own).all():
+        raise greedy.errors[0]
+    if greedy.errors:
+        logger.warning("Episodes failed, and count as the worst tier: %r", greedy.errors[0])
+    others = map(play_baseline, baselines)
+    return summarise(agent.criterion, own) | {
+        "failure": repr(greedy.errors[0]) if greedy.errors else None,
+        "baselines": list(map(partial(beside, agent.criterion, own), others, names)),
+    }

@@ -1,0 +1,131 @@
+"""The end of `rllib train`: the trials in order, the best policy, and what it can promise."""
+
+import math
+import shlex
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from rllib_ordinal.algorithms import finals, internals, standings
+from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
+from rllib_ordinal.algorithms.standings import Saved
+from rllib_ordinal.analysis.summary import as_results, summarise
+from rllib_ordinal.analysis.verdict import sentences
+from rllib_ordinal.cli import records, spaces
+from rllib_ordinal.cli.plan import Plan
+from rllib_ordinal.cli.progress import STEPS, number
+from rllib_ordinal.cli.records import Record
+from rllib_ordinal.cli.tree import flatten
+from rllib_ordinal.cli.trials import describe
+from rllib_ordinal.cli.yaml_file import dump
+
+
+class Finish(NamedTuple):
+    """What the finals found."""
+
+    order: list[Saved]
+    measured: dict[str, tuple[float, int]] = {}  # by trial: the metric, and from how many episodes
+    verdict: list[str] = []
+
+
+def conclude(plan: Plan, trials: list[Record], prefix: str, interrupted: bool) -> None:
+    """`prefix` goes before the command that is printed."""
+    ranked = [record for record in records.best_first(trials) if record.result]
+    if not ranked:
+        return
+    by_id = {record.trial_id: record for record in ranked}
+    found = [saved for record in ranked if plan.ours and (saved := Saved.find(record.folder))]
+    finish = Finish(standings.best_first(plan.folder, found) if found else [])
+    if found and not interrupted:
+        try:
+            finish = _finals(plan, standings.by_rank(found), by_id) or finish
+        except Exception as error:  # the user's own code runs here, and training is safely stored
+            print(f"The final evaluation failed, so the policy is unchecked: {error!r}")
+    first = [by_id.pop(saved.trial_id) for saved in finish.order]
+    ranked = first + list(by_id.values())
+    best = ranked[0]
+    if len(trials) > 1:
+        _table(plan, ranked, finish.measured)
+    if best.choices and (best.rank is not None or finish.measured):
+        name, text = f"{best.run}_best.yaml", _best_settings(plan, best)
+        plan.folder.write(name, text.encode())
+        print(f"\n# The best settings, also in {plan.folder / name}\n{text}", end="")
+    if finish.verdict:
+        print("", *finish.verdict, sep="\n")
+    if checkpoints := best.complete_checkpoints():
+        policy = finish.order[0].policy() if finish.order else None
+        print(
+            f"\nBest evaluated policy: {policy}"
+            if policy and policy.name == BEST_POLICY
+            else f"\nCheckpoint: {checkpoints[-1]}"
+        )
+        print(f"Evaluate it with: {prefix}rllib evaluate {shlex.quote(str(best.folder))}")
+
+
+def _finals(plan: Plan, order: list[Saved], by_id: dict[str, Record]) -> Finish | None:
+    """None where evaluation is off, or connectors stand between a policy and its environment."""
+
+    def config(saved: Saved) -> Any:
+        given = plan.trial_config(by_id[saved.trial_id].choices)
+        return plan.algorithm.get_default_config().update_from_dict(given)
+
+    leader = config(order[0])
+    if not leader.evaluation_interval or internals.has_connectors(leader):
+        return None
+    sign, chosen = _sign(plan), plan.settings.metric
+
+    def value(summary: dict[str, Any]) -> float:
+        return flatten({"evaluation": as_results(summary)}).get(plan.metric, math.nan)
+
+    def signed(summary: dict[str, Any]) -> float:
+        return -math.inf if math.isnan(found := value(summary)) else sign * found
+
+    # Fresh episodes say nothing of a metric of training, or of the user's own.
+    playable = plan.metric.startswith("evaluation/") and plan.metric in leader.result_keys()
+    entered = [finals.Finalist(s, config(s)) for s in order[: finals.FINALISTS if playable else 1]]
+    steps = sum(saved.checkpoint.index["steps"] for saved in order)
+    print("Playing off the best trials." if entered[1:] else "Checking the policy.", flush=True)
+    with closing(finals.Finals(entered, steps)) as held:
+        placings = held.rank(signed if chosen and playable else None)
+        summary = held.check(placings[0].entrant)
+    for placing in placings:
+        finals.store(placing)
+    order = [placing.finalist.saved for placing in placings] + order[len(entered) :]
+    standings.write_order(plan.folder, order)
+    measured = {
+        p.finalist.saved.trial_id: (value(summarise(p.entrant.criterion, seen)), len(seen.lengths))
+        for p in placings
+        if (seen := p.entrant.episodes)
+    }
+    heading = f"On {summary['episodes']:,} fresh episodes that had no part in choosing the policy:"
+    return Finish(order, measured, [heading, *sentences(summary)])
+
+
+def _sign(plan: Plan) -> int:
+    return 1 if plan.settings.mode == "max" else -1
+
+
+def _table(plan: Plan, ranked: list[Record], measured: dict[str, tuple[float, int]]) -> None:
+    width = len(plan.metric)
+    print(f"\ntrial  {plan.metric}{'  play-off episodes' * bool(measured)}      steps  settings")
+    for record in ranked[:20]:
+        noted = None if record.rank is None else _sign(plan) * record.rank
+        value, episodes = measured.get(record.trial_id, (noted, 0))
+        cells = [
+            f"{number(record.trial_id):>5}",
+            f"{'-' if value is None else f'{value:.6g}':>{width}}",
+        ]
+        cells += [f"{episodes:>17,}"] * bool(measured)
+        print(*cells, f"{record.result.get(STEPS, 0):>9,.0f}", describe(record.choices), sep="  ")
+
+
+def _best_settings(plan: Plan, best: Record) -> str:
+    if plan.experiment.base:  # a Python file has more than YAML can say: these are for --config
+        return dump({p[0]: spaces.applied(plan.config, best.choices)[p[0]] for p in best.choices})
+    config = spaces.applied(plan.config, best.choices)
+    values = {
+        "run": plan.settings.run,
+        "env": config.pop("env", None),
+        "stop": plan.settings.stop or {STEPS: best.result.get(STEPS)},
+        "config": config,
+    }
+    return dump({f"{plan.experiment.name}-best": values})

@@ -1,0 +1,58 @@
+"""Plays any weights of one blueprint, on environments in this process."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from rllib_ordinal.criteria.base import Episodes
+from rllib_ordinal.envs.pool import Pool
+from rllib_ordinal.training import streams
+from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.budget import Weights
+from rllib_ordinal.training.evaluation import episode_cap, gather, play
+from rllib_ordinal.training.trainer import torch_threads
+
+
+class Arena:
+    """After a failure it makes new environments. A `borrowed` one is never closed."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        make_pool: Callable[[], Pool],
+        rng: np.random.Generator,
+        max_steps: int | None = None,
+        borrowed: bool = False,
+    ) -> None:
+        self._agent, self._make_pool, self.rng = agent, make_pool, rng
+        self._max_steps, self._borrowed = max_steps, borrowed
+        self._pool: Pool | None = None
+        self.errors: list[Exception] = []
+        """What the environments have raised."""
+
+    def play(self, weights: Weights | None, count: int) -> Episodes:
+        """`count` fresh episodes, for which the agent takes on `weights`. None plays at random."""
+        if weights is not None:
+            self._agent.set_state(weights)
+        return self.episodes(count, at_random=weights is None)
+
+    def episodes(self, count: int, at_random: bool = False) -> Episodes:
+        with torch_threads(self._agent.blueprint.settings):
+            return gather(partial(self._attempt, at_random), count)
+
+    def _attempt(self, at_random: bool, count: int) -> Episodes:
+        pool = self._pool = self._pool or self._make_pool()
+        cap = self._max_steps or episode_cap(self._agent.blueprint, pool)
+        seeds, before = streams.seeds(self.rng, pool.size), len(self.errors)
+        episodes = play(self._agent, pool, count, seeds, cap, self.errors, at_random)
+        if len(self.errors) > before:
+            with suppress(Exception):  # an environment that has just failed may fail to close
+                self.close()
+        return episodes
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool and not self._borrowed:
+            pool.close()

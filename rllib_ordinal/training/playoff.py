@@ -1,0 +1,74 @@
+"""Ranks a search's finalists on fresh episodes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.training.budget import FEWEST, Play, Weights, episodes_needed
+from rllib_ordinal.training.comparison import compare, score
+
+_MOST = 25  # times the episodes that one evaluation needs, in one round
+
+
+@dataclass(eq=False)
+class Entrant:
+    """`criterion` is in the state that `weights` hold; `length` is a guess of an episode's."""
+
+    criterion: Criterion
+    weights: Weights
+    play: Play
+    length: float
+    episodes: Episodes | None = None
+
+    def play_more(self, count: int) -> None:
+        new = self.play(self.weights, count)
+        self.episodes = Episodes.join([self.episodes, new]) if self.episodes else new
+        self.length = float(self.episodes.lengths.mean())
+
+    @property
+    def seen(self) -> Episodes:
+        assert self.episodes is not None
+        return self.episodes
+
+
+Metric = Callable[[Entrant], float]
+
+
+def play_off(entrants: list[Entrant], steps: float, metric: Metric) -> list[Entrant]:
+    """Best first, by sequential halving: each round's share of `steps` goes to half as many.
+
+    `metric` comes before the criterion.
+    """
+    ranked, running = list(entrants), len(entrants)
+    rounds = math.ceil(math.log2(running))
+    for _ in range(rounds):
+        field = ranked[:running]
+        fitting = int(steps / rounds / sum(entrant.length for entrant in field))
+        for entrant in field:
+            entrant.play_more(max(FEWEST, min(fitting, _MOST * episodes_needed(entrant.criterion))))
+        ranked[:running] = _in_order(field, metric)
+        running = math.ceil(running / 2)
+    return ranked
+
+
+def _in_order(field: list[Entrant], metric: Metric) -> list[Entrant]:
+    """By duels won, as a run picks among its own policies; by score where the questions differ."""
+    wins = dict.fromkeys(field, 0)
+    if len({_question(entrant.criterion) for entrant in field}) == 1:
+        for one, other in combinations(field, 2):
+            if lead := compare(field[0].criterion, one.seen, other.seen).lead:
+                wins[one if lead > 0 else other] += 1
+    return sorted(
+        field,
+        key=lambda e: (metric(e), wins[e], score(e.criterion, e.seen)),
+        reverse=True,
+    )
+
+
+def _question(criterion: Criterion) -> tuple:
+    promise = criterion.promise() or {}
+    avoid = tuple(getattr(criterion, "avoided", ()))
+    asked = promise.get("quantile"), promise.get("side")
+    return type(criterion), *criterion.tier_names, avoid, asked

@@ -1,0 +1,91 @@
+"""Picks the tier that a quantile policy plays for from fresh episodes: learned chances run high."""
+
+import copy
+from functools import partial
+
+import numpy as np
+from scipy.special import bdtr
+
+from rllib_ordinal.criteria.base import Criterion
+from rllib_ordinal.criteria.quantile import AllThresholds
+from rllib_ordinal.criteria.ranking import at_least
+from rllib_ordinal.tiers import quantile_tier
+from rllib_ordinal.training.budget import Play, Weights
+
+_PART = "criterion/"
+_MEASURED = f"{_PART}measured"
+_TELLING = 3  # episodes to expect beyond the quantile, for a sample to speak for itself
+
+
+def has_a_choice(criterion: Criterion) -> bool:
+    return isinstance(criterion, AllThresholds) and len(criterion.tier_names) > 2
+
+
+def criterion_of(criterion: Criterion, weights: Weights) -> Criterion:
+    """A copy of `criterion` in the state that `weights` hold."""
+    own = copy.copy(criterion)
+    own.set_state({k.removeprefix(_PART): v for k, v in weights.items() if k.startswith(_PART)})
+    return own
+
+
+def same_but_for_target(one: Weights, other: Weights) -> bool:
+    keys = (one.keys() | other.keys()) - {_MEASURED}
+    return all(key in one and key in other and np.array_equal(one[key], other[key]) for key in keys)
+
+
+def adopt_target(criterion: Criterion, weights: Weights) -> None:
+    """Plays for the target that `aimed` gave `weights` or, if it gave none, the learned one."""
+    if isinstance(criterion, AllThresholds) and criterion.measured is not weights.get(_MEASURED):
+        criterion.measured = weights.get(_MEASURED)
+        criterion.commit(criterion.quantile)
+
+
+def aimed(criterion: Criterion, weights: Weights, play: Play, count: int) -> Weights:
+    """`weights`, playing for the highest tier that they reach often enough when they play for it.
+
+    The search begins at the present target, and gives `count` episodes to each tier that it tries.
+    """
+    if not has_a_choice(criterion):
+        return weights
+    own = criterion_of(criterion, weights)
+    assert isinstance(own, AllThresholds)
+    chances = (own.start_chances if own.measured is None else own.measured).copy()
+    reached = partial(quantile_tier, quantile=own.quantile, side=own.side)
+    telling = count * min(own.quantile, 1 - own.quantile) >= _TELLING
+    # Too few episodes can refute a belief, but not show that a higher tier is safe.
+    low, high, tier = 0, len(chances) if telling else own.target + 1, own.target
+    while high - low > 1:
+        seen = _played_for(tier, len(chances), weights, play, count)
+        belief = min(chances[tier], 1.0)
+        if telling or bdtr(round(seen[tier] * count), count, belief) < 0.05:
+            chances[tier] = seen[tier]
+        if reached([1.0, chances[tier]]):
+            low, tier = tier, max(tier + 1, reached(seen))
+        else:
+            high, tier = tier, (max(low, reached(seen)) + tier) // 2
+        tier = min(max(tier, low + 1), high - 1)
+    return weights | {_MEASURED: _in_order(chances, low)}
+
+
+def charted(criterion: Criterion, weights: Weights, play: Play, count: int) -> Weights:
+    """`aimed` weights with every other tier measured too, for other quantiles to pick from."""
+    if not has_a_choice(criterion):
+        return weights
+    own = criterion_of(criterion, weights)
+    assert isinstance(own, AllThresholds)
+    chances = weights[_MEASURED].copy()
+    low = quantile_tier(chances, own.quantile, own.side)
+    for tier in sorted(set(range(1, len(chances))) - {low, low + 1}):
+        chances[tier] = _played_for(tier, len(chances), weights, play, count)[tier]
+    return weights | {_MEASURED: _in_order(chances, low)}
+
+
+def _played_for(tier: int, tiers: int, weights: Weights, play: Play, count: int) -> np.ndarray:
+    certain = (np.arange(tiers) <= tier).astype(float)
+    return at_least(play(weights | {_MEASURED: certain}, count).outcomes, tiers)
+
+
+def _in_order(chances: np.ndarray, low: int) -> np.ndarray:
+    """Chances that fall from tier to tier, with those of `low` and the next as they were."""
+    below = np.maximum.accumulate(chances[low::-1])[::-1]
+    return np.concatenate([below, np.minimum.accumulate(chances[low + 1 :])])
