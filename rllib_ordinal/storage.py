@@ -124,8 +124,8 @@ class Bundle:
     """Files listed in a JSON index.
 
     Each file is named after its checksum and the index is replaced last, so a save that is killed
-    or runs out of space leaves the previous content whole, even in the same folder. A bundle that is
-    saved `within` another changes only when that one does.
+    or runs out of space leaves the previous content whole, even in the same folder. A bundle that
+    is saved `within` another changes only when that one does.
     """
 
     def __init__(self, folder: Folder, index_name: str, within: "Bundle | None" = None) -> None:

@@ -4,10 +4,12 @@ import os
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 import torch
+from worlds import build
 
 from rllib_ordinal import OrdinalError, memory
 from rllib_ordinal.criteria import rules
@@ -80,3 +82,12 @@ def test_compiled_code_runs_on_a_full_disk_and_from_a_damaged_cache(tmp_path):
     assert call() == "27"
     next(tmp_path.rglob("*.nbc")).write_bytes(b"")
     assert call() == "27"
+
+
+def test_a_reused_actor_lets_go_of_its_buffer_before_it_asks_for_the_next(monkeypatch):
+    algo = build("OrdinalDQN", evaluation_interval=1)
+    algo.train()
+    old = weakref.ref(algo.ask_learners(lambda learner: learner.trainer.replay))
+    monkeypatch.setattr(memory, "free_memory", lambda: MIB if old() else 100 * MIB)
+    assert algo.reset(algo.config.to_dict())
+    assert algo.train()["training_iteration"] == 1

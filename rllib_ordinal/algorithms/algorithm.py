@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 import numpy as np
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
-from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune.result import TRIAL_INFO
@@ -97,6 +96,9 @@ class BaseAlgorithm(SavingAlgorithm):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Starts afresh in the same process, which spares a new trial the imports."""
         self.cleanup()
+        # The old buffer and model must go first, or the new ones may not fit beside them.
+        self.learner_group = self.env_runner_group = None
+        del self.agent, self._crews
         config = self.get_default_config().update_from_dict(new_config)
         config.validate()
         self._env_id, self.env_creator = self._get_env_id_and_creator(config.env, config)
@@ -263,7 +265,7 @@ class BaseAlgorithm(SavingAlgorithm):
         if evaluation not in self._crews:
             config = self.evaluation_config if evaluation else self.config
             if evaluation and self.eval_env_runner_group is None:
-                self.eval_env_runner_group = EnvRunnerGroup(config=config)
+                self.eval_env_runner_group = internals.runner_group(config)
             group = self.eval_env_runner_group if evaluation else self.env_runner_group
 
             def on_return(indices: list[int]) -> None:

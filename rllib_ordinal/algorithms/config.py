@@ -18,7 +18,8 @@ from ray.rllib.env.env_context import EnvContext
 from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
-from rllib_ordinal.algorithms import internals, results
+from rllib_ordinal import credentials
+from rllib_ordinal.algorithms import internals, results, secret_sharing
 from rllib_ordinal.algorithms.learner import ColumnLearner
 from rllib_ordinal.algorithms.policy import policy_class
 from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLlibTableSettings
@@ -112,7 +113,11 @@ class BaseConfig(AlgorithmConfig):
         if not _is_search(config_dict) and (problems := self.problems(config_dict)):
             raise SettingsError(problems)
         own = {key: value for key, value in config_dict.items() if key in self._own_keys()}
-        super().update_from_dict({k: v for k, v in config_dict.items() if k not in own})
+        rllib = {key: value for key, value in config_dict.items() if key not in own}
+        for key, default in self._defaults().items():  # as they were before Tune stored them
+            if key in rllib and _same(rllib[key], default):
+                rllib[key] = copy.deepcopy(default)
+        super().update_from_dict(rllib)
         self._set(own)
         return self
 
@@ -176,11 +181,18 @@ class BaseConfig(AlgorithmConfig):
 
     def validate(self) -> None:
         # An evaluation config is a copy of a checked one, with changes of RLlib's own.
-        if not self.in_evaluation and (problems := self.problems(self.to_dict())):
+        if not self.in_evaluation and (problems := self.problems(self._as_given())):
             raise SettingsError(problems)
         self._validate_callbacks_settings()
 
     def to_dict(self) -> dict[str, Any]:
+        """What Tune and the results store, so a secret in it gives way to a reference."""
+        settings = credentials.concealed(self._as_given())
+        if self.blueprint is None:  # a running algorithm has offered its own already
+            secret_sharing.offer(settings)
+        return settings
+
+    def _as_given(self) -> dict[str, Any]:
         return AlgorithmConfig.to_dict(self._without_run())
 
     def get_state(self) -> dict[str, Any]:
@@ -206,6 +218,7 @@ class BaseConfig(AlgorithmConfig):
 
         It asks nothing more of Ray, so a forked process can call it.
         """
+        secret_sharing.receive(vars(self))
         env, config = internals.registered_env(self.env), dict(self.env_config)
         if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
             config["num_envs"] = self.num_envs_per_env_runner
@@ -219,7 +232,7 @@ class BaseConfig(AlgorithmConfig):
             self._settings_class().read(self._given()),
             self.env_maker()(0),
             env=self.env,
-            env_config=dict(self.env_config),
+            env_config=credentials.concealed(vars(self))["env_config"],
             connectors=internals.has_connectors(self),
         )
 
@@ -257,7 +270,13 @@ def _explained(problem: Problem) -> Problem:
 
 
 def _same(value: Any, default: Any) -> bool:
-    return value is default or (type(value) in (type(default), int, float) and value == default)
+    """Also after a way through JSON, where a tuple becomes a list and an enum a string."""
+    if isinstance(default, dict) and isinstance(value, dict):
+        return value.keys() == default.keys() and all(_same(value[k], default[k]) for k in value)
+    if isinstance(default, list | tuple) and isinstance(value, list | tuple):
+        return len(value) == len(default) and all(map(_same, value, default))
+    comparable = type(value) in (type(default), int, float, str)
+    return value is default or (comparable and value == default)
 
 
 def _is_search(value: Any) -> bool:

@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ray.rllib.env.env_runner_group import EnvRunnerGroup
-
-from rllib_ordinal.algorithms import checkpoints
+from rllib_ordinal.algorithms import checkpoints, internals
 from rllib_ordinal.algorithms.crew import Crew
 from rllib_ordinal.algorithms.evaluator import Evaluator
 from rllib_ordinal.algorithms.standings import JUDGED, Saved
@@ -127,7 +125,7 @@ class Finals:
         if self._open is None or self._open[0] is not finalist:
             self.close()
             config = finalist.config.get_evaluation_config_object()
-            group = EnvRunnerGroup(config=config)
+            group = internals.runner_group(config)
             crew = Crew(group, config, on_return=lambda _: None)
             self._open = finalist, group, Evaluator(crew, config, streams.seeds(self._rng, 1)[0])
         episodes = self._open[2].play(weights, count)

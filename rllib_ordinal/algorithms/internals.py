@@ -1,13 +1,27 @@
-"""The private names that the algorithms read on Ray 2.61's objects.
+"""The private names of Ray 2.61 that the algorithms read, and the patches that they make.
 
 Check these on an upgrade, and the private members that our subclasses override or inherit.
 """
 
+import os
+import site
+import tempfile
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import ray
 from ray import tune
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.services import find_bootstrap_address
+from ray._raylet import AuthenticationTokenLoader
+from ray.rllib.algorithms import algorithm as rllib_algorithm
+from ray.rllib.env import env_runner_group
 from ray.train._internal.session import _TrainingResult
-from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.registry import ENV_CREATOR, RLLIB_INPUT, _global_registry
 
 
 def is_registered(env: Any) -> bool:
@@ -58,3 +72,102 @@ def saved(trainable: Any, checkpoint: Any) -> Any:
     if storage := trainable._storage:
         storage.persist_artifacts(force=storage.sync_config.sync_artifacts_on_checkpoint)
     return _TrainingResult(checkpoint, dict(trainable._last_result or {}))
+
+
+def share(name: str, value: Any) -> None:
+    """Offers a value to this job's workers, through Tune's registry, which is only in memory."""
+    _global_registry.register(RLLIB_INPUT, name, value)
+
+
+def shared(name: str) -> Any:
+    known = _global_registry.contains(RLLIB_INPUT, name)
+    return _global_registry.get(RLLIB_INPUT, name) if known else None
+
+
+@contextmanager
+def swapped(mapping: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
+    """Sets entries for the duration."""
+    before = {key: mapping[key] for key in values if key in mapping}
+    mapping.update(values)
+    try:
+        yield
+    finally:
+        for key in values.keys() - before.keys():
+            mapping.pop(key, None)
+        mapping.update(before)
+
+
+class _LocalGroup(env_runner_group.EnvRunnerGroup):
+    """RLlib's puts its config and weights in the object store even for nobody, which starts Ray."""
+
+    def __init__(self, **arguments: Any) -> None:
+        with self._without_store():
+            super().__init__(**arguments)
+
+    def sync_weights(self, *args: Any, **kwargs: Any) -> None:
+        with self._without_store():
+            super().sync_weights(*args, **kwargs)
+
+    @staticmethod
+    def _without_store() -> AbstractContextManager[None]:
+        stand_in = SimpleNamespace(**vars(ray) | {"put": lambda value: value})
+        return swapped(vars(env_runner_group), {"ray": stand_in})
+
+
+def runner_group(config: Any, **arguments: Any) -> Any:
+    """An `EnvRunnerGroup` that needs no Ray unless it has remote runners."""
+    kind = env_runner_group.EnvRunnerGroup if config.num_env_runners else _LocalGroup
+    return kind(config=config, **arguments)
+
+
+def local_groups_without_ray() -> AbstractContextManager[None]:
+    """Makes `Algorithm.setup` use `runner_group`."""
+    return swapped(vars(rllib_algorithm), {"EnvRunnerGroup": runner_group})
+
+
+def cluster_to_join() -> bool:
+    """Whether a plain `ray.init()` would join a cluster: RAY_ADDRESS's, or that of `ray start`."""
+    address = os.environ.get("RAY_ADDRESS") or find_bootstrap_address(None)
+    return address not in (None, "local")
+
+
+@contextmanager
+def private_head(dashboard: bool) -> Iterator[None]:
+    """Makes `ray.init` start a head that listens on loopback and asks nothing outside."""
+    start_api_server, start_monitor = Node.start_api_server, Node.start_monitor
+
+    def start_dashboard(node: Node, **options: Any) -> None:
+        # Even with no dashboard and no statistics, this process asks three cloud metadata
+        # addresses where it runs, unless a bootstrap file in its home says so.
+        if dashboard:
+            home = tempfile.mkdtemp(prefix="home-", dir=node.get_session_dir_path())
+            Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+            variables = {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
+            with swapped(os.environ, variables):
+                start_api_server(node, **options)
+
+    Node.start_api_server, Node.start_monitor = start_dashboard, lambda node: None  # no autoscaler
+    try:
+        with swapped(vars(ray_constants), {"ENABLE_RAY_CLUSTER": False}):  # read at Ray's import
+            yield
+    finally:
+        Node.start_api_server, Node.start_monitor = start_api_server, start_monitor
+
+
+@contextmanager
+def own_token() -> Iterator[None]:
+    """Ray reads its token once for a process; this makes it read anew, before and after."""
+    AuthenticationTokenLoader.instance().reset_cache()
+    try:
+        yield
+    finally:
+        AuthenticationTokenLoader.instance().reset_cache()
+
+
+def shut_down() -> None:
+    """`ray.shutdown`, but what `tune.register_env` and its like hold lasts for the next Ray."""
+    registry = _global_registry
+    kept = {key: registry.get(*key) for key in registry._registered if registry.contains(*key)}
+    ray.shutdown()
+    for key, value in kept.items():
+        registry.register(*key, value)

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from ray import tune
-from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP
 
 from rllib_ordinal.algorithms import checkpoints, internals
+from rllib_ordinal.algorithms.hosting import HostedAlgorithm
 from rllib_ordinal.algorithms.learner import REPLAY_ROWS
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Folder
@@ -18,7 +18,7 @@ from rllib_ordinal.training import stored
 _ROWS = f"{COMPONENT_LEARNER_GROUP}/{COMPONENT_LEARNER}/{REPLAY_ROWS}"
 
 
-class SavingAlgorithm(Algorithm):
+class SavingAlgorithm(HostedAlgorithm):
     """The part of the algorithms that saves and restores."""
 
     evaluation: dict[str, Any] | None

@@ -5,33 +5,21 @@ import contextlib
 import logging
 import os
 import re
-import secrets
-import site
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from socket import gethostname
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rllib_ordinal.algorithms import private_ray
 from rllib_ordinal.errors import OrdinalError
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 HOOK = "worker_process_setup_hook"
-PRIVATE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node's address is loopback
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # Tune's actors have a runtime environment, so they never get the workers started in advance.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
 
 
 def address(args: argparse.Namespace) -> str | None:
@@ -65,14 +53,25 @@ def session(args: argparse.Namespace, imports: Sequence[Path]) -> Iterator[None]
     if ray.is_initialized():
         yield
         return
-    try:
-        if target := address(args):
-            _join(target, args, _runtime_env(imports, args.verbose))
-        else:
-            _start(args, _runtime_env(imports, args.verbose))
+    runtime_env = _runtime_env(imports, args.verbose)
+    if target := address(args):
+        try:
+            _join(target, args, runtime_env)
+            yield
+        finally:
+            ray.shutdown()
+        return
+    with private_ray.running(
+        args.ray_ui,
+        num_cpus=args.ray_num_cpus,
+        num_gpus=args.ray_num_gpus,
+        object_store_memory=args.ray_object_store_memory,
+        runtime_env=runtime_env,
+    ) as context:
+        if args.ray_ui:
+            token = os.environ.get("RAY_AUTH_TOKEN") or f"in {os.environ['RAY_AUTH_TOKEN_PATH']}"
+            print(f"Dashboard: http://{context.dashboard_url}, token {token}")
         yield
-    finally:
-        ray.shutdown()
 
 
 def _runtime_env(imports: Sequence[Path], verbose: int) -> dict[str, Any]:
@@ -121,39 +120,3 @@ def _join(target: str, args: argparse.Namespace, runtime_env: dict[str, Any]) ->
         places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in local]
         ray.get([ready.options(scheduling_strategy=place).remote() for place in places])
         os.chdir(folder)
-
-
-def _start(args: argparse.Namespace, runtime_env: dict[str, Any]) -> None:
-    os.environ.update(PRIVATE)
-    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
-        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray writes one under ~/.ray
-    with (
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
-        # Even with no dashboard and no statistics, this process asks three cloud metadata
-        # addresses where it runs. Ray has no switch for that, and training does not need it.
-        patch.object(Node, "start_api_server", _dashboard if args.ray_ui else _nothing),
-        patch.object(Node, "start_monitor", _nothing),  # the autoscaler
-    ):
-        context = ray.init(
-            "local",
-            num_cpus=args.ray_num_cpus,
-            num_gpus=args.ray_num_gpus,
-            object_store_memory=args.ray_object_store_memory,
-            include_dashboard=args.ray_ui,
-            runtime_env=runtime_env,
-        )
-    if args.ray_ui:
-        token = os.environ.get("RAY_AUTH_TOKEN") or f"in {os.environ['RAY_AUTH_TOKEN_PATH']}"
-        print(f"Dashboard: http://{context.dashboard_url}, token {token}")
-
-
-def _nothing(node: Node, **options: Any) -> None:
-    pass
-
-
-def _dashboard(node: Node, start: Any = Node.start_api_server, **options: Any) -> None:
-    """Gives the dashboard a home of its own, whose bootstrap file spares it the asking."""
-    home = tempfile.mkdtemp(prefix="home-", dir=node.get_session_dir_path())
-    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with patch.dict(os.environ, HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
-        start(node, **options)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import Field
 
+from rllib_ordinal import credentials
 from rllib_ordinal.cli.kinds import typed
 from rllib_ordinal.cli.spellings import translate
 from rllib_ordinal.cli.tree import Tree, is_section
@@ -107,7 +108,13 @@ def _experiment(
         tree.refuse((), "no algorithm. Give one with `run: OrdinalDQN` or --algo.")
     if not {"env", "input"} & settings.config.keys() and not base:
         tree.refuse((), "no environment. Give one with `env: CartPole-v1` or --env.")
-    return Experiment(name, settings, tree, base)
+    for key in ("storage_path", "restore"):
+        try:
+            setattr(settings, key, credentials.revealed(getattr(settings, key)))
+        except OrdinalError as error:
+            tree.refuse((key,), str(error))
+    settings.config = credentials.concealed(settings.config)
+    return Experiment(name, settings, tree, credentials.concealed(base))
 
 
 def _read_yaml(path: Path) -> dict[str, Tree]:

@@ -4,13 +4,14 @@ import argparse
 import os
 import sys
 from typing import Any, TextIO
-from unittest.mock import patch
 
 import ray
 from ray import tune
 from ray.tune.error import TuneError
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
+from rllib_ordinal import credentials
+from rllib_ordinal.algorithms.internals import swapped
 from rllib_ordinal.cli import cluster, records
 from rllib_ordinal.cli.ending import conclude
 from rllib_ordinal.cli.halt import Halt
@@ -45,6 +46,8 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
         print("There is no stop condition. Ctrl-C saves and ends the run.")
     if cluster.JOB_VARIABLE in os.environ and "/runtime_resources/" in plan.folder.path:
         print("Warning: Ray deletes this copy of the job's folder. Give a URI or a shared mount.")
+    if variables := credentials.stand_ins(plan.config):
+        print(f"Secrets are not stored. To evaluate later, set {', '.join(variables)}.")
     if short := cluster.shortfall(plan.requests[0], ray.cluster_resources(), "the cluster"):
         print(f"Waiting for more nodes: {short}.")
     sys.stdout.flush()
@@ -54,8 +57,9 @@ def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) ->
     storage = Folder(settings.storage_path)
     # PBT restores a trial from another's checkpoint, which must last until then.
     checkpoints = {"checkpoint_at_end": True, "num_to_keep": 6 if plan.mutations else 2}
+    switches = {key: os.environ.get(key, value) for key, value in TUNE_SWITCHES.items()}
     try:
-        with halt.on_signals(), patch.dict(os.environ, TUNE_SWITCHES | dict(os.environ)):
+        with halt.on_signals(), swapped(os.environ, switches):
             tune.run(
                 plan.algorithm,
                 name=plan.experiment.name,

@@ -17,6 +17,8 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.from_config import NotProvided
 
+from rllib_ordinal import credentials, names
+from rllib_ordinal.algorithms import secret_sharing
 from rllib_ordinal.algorithms.internals import registered_env
 from rllib_ordinal.cli import records
 from rllib_ordinal.cli.kinds import typed
@@ -116,15 +118,36 @@ def _kinds(algorithm: Any) -> dict[str, Any]:
 def creator(env: Any) -> Callable[[Any], gym.Env]:
     """What makes the environment: the user's `tune.register_env`, or else our factory."""
     registered = registered_env(env)
-    return functools.partial(make_env, env) if registered is env else registered
+    if isinstance(registered, _Creator):
+        return registered
+    return _Creator(registered, ours=registered is env)
+
+
+@dataclasses.dataclass
+class _Creator:
+    """Gives the environment the values behind the references in its config."""
+
+    env: Any
+    ours: bool
+
+    def __call__(self, config: Any) -> gym.Env:
+        secret_sharing.receive({"env_config": config})
+        if self.ours:
+            return make_env(self.env, config)
+        with credentials.scrubbing():
+            return self.env(credentials.revealed(config))
 
 
 def share_env(config: dict[str, Any]) -> None:
-    """RLlib's runners know neither `module.Class` nor ids that an import here registered."""
+    """RLlib's runners know no `module.Class`, no id that an import registered, and no `${NAME}`."""
     env = config.get("env")
     spec = gym.registry.get(env) if isinstance(env, str) else None
-    if isinstance(env, str) and not (spec and str(spec.entry_point).startswith("gymnasium.")):
-        tune.register_env(env, creator(env))
+    if env and credentials.references(config):
+        secret_sharing.offer(config)
+        config["env"] = env if isinstance(env, str) else names.name_of(env)
+    elif not isinstance(env, str) or (spec and str(spec.entry_point).startswith("gymnasium.")):
+        return
+    tune.register_env(config["env"], creator(env))
 
 
 def find_checkpoint(folder: Folder) -> Folder | None:

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from rllib_ordinal import credentials
 from rllib_ordinal.cli.tree import Keys, Tree, raise_problems
 from rllib_ordinal.errors import OrdinalError
 
@@ -42,7 +43,7 @@ def dump(value: Any) -> str:
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 100
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(plain(value), text)
+    yaml.dump(credentials.without_tags(plain(value)), text)
     return text.getvalue()
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from rllib_ordinal import names
+from rllib_ordinal import credentials, names
 from rllib_ordinal.errors import OrdinalError
 
 
+@credentials.scrubbing()
 def make_env(env: Any, env_config: Mapping | None = None, **make_arguments: Any) -> Any:
     """An environment from a Gymnasium id, `module:Id-v0`, `module.Class`, a class or a function.
 
@@ -20,6 +21,7 @@ def make_env(env: Any, env_config: Mapping | None = None, **make_arguments: Any)
     if not env:
         raise OrdinalError("No env is given. Name one, such as CartPole-v1 or my_module.MyEnv.")
     config: Any = {} if env_config is None else copy.copy(env_config)  # it may be an EnvContext
+    config = credentials.revealed(config)
     config.update(make_arguments)
     if isinstance(env, str) and _is_class_name(env):
         env = names.find(env)
@@ -38,6 +40,7 @@ def make_env(env: Any, env_config: Mapping | None = None, **make_arguments: Any)
     return made
 
 
+@credentials.scrubbing()
 def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
     """Applies `module.Class` and `{module.Class: {argument: value}}` entries, in order."""
     for entry in wrappers:
@@ -47,6 +50,7 @@ def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
                 f"The arguments of {name!r} could not be stored. Pass wrappers to load_policy."
             )
         wrapper = names.find(name, gym.Wrapper if isinstance(name, str) else None)
+        arguments = credentials.revealed(arguments)
         # YAML has no tuples, and Gymnasium insists on them for shapes.
         parameters = inspect.signature(wrapper).parameters
         tuples = {

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from rllib_ordinal import names
+from rllib_ordinal import credentials, names
 from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.envs.factory import apply_wrappers, make_env
 from rllib_ordinal.envs.lanes import Lockstep
@@ -116,7 +116,9 @@ class Blueprint:
             if mode == "async":
                 vector = gym.vector.AsyncVectorEnv([partial(make, index) for index in range(size)])
             else:
-                vector = gym.make_vec(self.env, size, "vector_entry_point", **self.env_config)
+                arguments = credentials.revealed(self.env_config)
+                with credentials.scrubbing():
+                    vector = gym.make_vec(self.env, size, "vector_entry_point", **arguments)
         lockstep = Lockstep(vector)
         if plain and not tiers.reads_info and not lockstep.same_step:
             return NativePool(vector, tiers)

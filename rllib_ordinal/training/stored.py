@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 from gymnasium import spaces
 
-from rllib_ordinal import names
+from rllib_ordinal import credentials, names
 from rllib_ordinal.envs.view import View
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.settings import SETTINGS
@@ -44,13 +44,15 @@ def save(
 
 
 def describe(blueprint: Blueprint) -> dict[str, Any]:
-    """The blueprint as `policy.json` holds it."""
+    """The blueprint as `policy.json` holds it, without secrets."""
+    settings = blueprint.settings.model_dump(by_alias=True)
+    source = {"env": blueprint.env, "env_config": dict(blueprint.env_config)}
+    source = credentials.concealed(source | {"wrappers": settings["wrappers"]})
     try:
-        env = [_named(blueprint.env), _encode(dict(blueprint.env_config))]
+        env = [_named(blueprint.env), _encode(source["env_config"])]
     except TypeError:  # env_config holds objects, so whoever evaluates must bring the environment
         env = [None, {}]
-    settings = blueprint.settings.model_dump(by_alias=True)
-    settings["wrappers"] = list(map(_stored_wrapper, settings["wrappers"]))
+    settings["wrappers"] = list(map(_stored_wrapper, source["wrappers"]))
     for group in (settings, settings.get("model_config", {})):
         for key in group.keys() & {"criterion", "tier_function", "encoder"}:
             group[key] = _named(group[key])

@@ -1,0 +1,63 @@
+"""What an algorithm holds of its process and of Ray, from `setup` to `cleanup`."""
+
+from typing import Any
+
+from ray.rllib.algorithms.algorithm import Algorithm
+
+from rllib_ordinal import credentials
+from rllib_ordinal.algorithms import internals, private_ray, secret_sharing
+from rllib_ordinal.errors import OrdinalError
+
+
+class HostedAlgorithm(Algorithm):
+    """Starts no Ray unless it has remote workers, and ends the one that it started.
+
+    It leaves no secret in what Ray and Tune store.
+    """
+
+    _ray_use: private_ray.Use | None = None
+
+    def setup(self, config: Any) -> None:
+        if config.num_env_runners or config.evaluation_num_env_runners or config.num_learners:
+            self._ray_use = private_ray.Use()
+        try:
+            secret_sharing.offer(vars(config))
+            with internals.local_groups_without_ray(), credentials.scrubbing():
+                super().setup(config)
+        except BaseException:
+            self._leave_ray()
+            raise
+
+    @classmethod
+    def default_resource_request(cls, config: Any) -> Any:
+        """Tune asks this with each trial's own config, before it writes anything of the trial."""
+        if isinstance(config, dict) and (places := credentials.written_out(config)):
+            if not config.keys() >= {"_is_atari", "policies"}:
+                raise OrdinalError(
+                    f"Tune would store the secret in {places[0]} with its search. Write "
+                    "'${NAME}' there for an environment variable, or pass a config object."
+                )
+            # A whole `to_dict()`, stored by an earlier release. On an error Tune would drop it.
+            config.update(credentials.concealed(config))
+        if isinstance(config, dict):
+            secret_sharing.offer(config)
+        return super().default_resource_request(config)
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:
+        (state,), keywords = super().get_ctor_args_and_kwargs()
+        return (credentials.concealed(state),), keywords
+
+    def train(self) -> dict[str, Any]:
+        with credentials.scrubbing():
+            return super().train()
+
+    def cleanup(self) -> None:
+        try:
+            super().cleanup()
+        finally:
+            self._leave_ray()
+
+    def _leave_ray(self) -> None:
+        if self._ray_use:
+            self._ray_use.end()
+            self._ray_use = None

@@ -1,0 +1,227 @@
+"""Keeps secrets out of stored files: settings hold `${NAME}`, and environments get the value.
+
+`${NAME}` is an environment variable. A secret that was written out gives way to
+`${RLLIB_SECRET_KEY#tag}`: this process remembers its value, and another reads the variable.
+"""
+
+import itertools
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from typing import Any
+
+from rllib_ordinal.errors import OrdinalError
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(#[\w-]+)?\}", re.ASCII)
+_SECRET_NAME = re.compile(
+    r"(token|password|passwd|pwd|passphrase|secret|credential|authorization|(^|_)auth|bearer"
+    r"|cookie|(api|access|account|app|auth|client|encryption|licen[cs]e|private|secret|signing"
+    r"|subscription)_?(key|token)s?|passwords|secrets|credentials|cookies)(_?\d+|_value)?$"
+    r"|(^|_)password_(?!file|path|len)"
+)
+_LANGUAGE_TOKEN = re.compile(r"(^|_)(bos|eos|pad|unk|sep|cls|mask|stop|per|max|num|n)_token$")
+_URL_PASSWORD = re.compile(r"://[^/@\s]*:([^/\s]+)@")
+_URL_OPTION = re.compile(r"[?&;]([\w-]+)=([^&;\s]+)")
+_WRITTEN_OUT = "RLLIB_SECRET_"
+
+_held: dict[str, Any] = {}
+received: dict[str, Any] = {}
+"""By reference, the values that the process which started this one has shared."""
+_handed_out: set[str] = set()
+
+
+def concealed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with references for the secrets in all that goes to the environment."""
+    env = settings.get("env")
+    owner = env if isinstance(env, str) else getattr(env, "__name__", "")
+
+    def conceal(value: Any, path: tuple[Any, ...]) -> Any:
+        if not _is_secret(value, path):
+            return value
+        name = re.sub(r"\W+", "_", "_".join(map(str, path[1:])), flags=re.ASCII).upper()
+        # The tag tells apart the secrets of one name, and says nothing of their values.
+        tag = f"{type(value).__name__}-{zlib.crc32(f'{owner}{path}'.encode()):08x}"
+        for number in itertools.count():
+            reference = f"${{{_WRITTEN_OUT}{name}#{tag}-{number}}}"
+            if _held.setdefault(reference, value) == value:
+                return reference
+
+    return dict(settings) | _mapped(_for_environment(settings), conceal)
+
+
+def written_out(settings: Mapping[str, Any]) -> list[str]:
+    """The places of the secrets that `concealed` would replace, as `env_config.token`."""
+    leaves = _leaves(_for_environment(settings))
+    return [".".join(map(str, path)) for value, path in leaves if _is_secret(value, path)]
+
+
+def revealed(value: Any) -> Any:
+    """A copy with each reference replaced by its value. `$${` stands for `${`."""
+
+    def reveal(text: Any, path: tuple[Any, ...]) -> Any:
+        shown = _substituted(text) if isinstance(text, str) and "${" in text else text
+        if _is_secret(shown, ("", *path)):
+            _handed_out.update([str(shown), *_in_url(str(shown))])
+        return shown
+
+    return _mapped(value, reveal)
+
+
+def known(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """By reference, the values that this process has for the settings."""
+    found = {each[0]: _lookup(each) for each in _references(settings)}
+    return {reference: value for reference, value in found.items() if value is not None}
+
+
+def references(settings: Mapping[str, Any]) -> list[str]:
+    return [each[0] for each in _references(settings)]
+
+
+def stand_ins(settings: Mapping[str, Any]) -> list[str]:
+    """The variables that another process needs in place of secrets that were written out."""
+    return sorted({each[1] for each in _references(settings) if each[2]})
+
+
+def without_tags(value: Any) -> Any:
+    """A copy in which references to written-out secrets name only their variable."""
+
+    def untag(text: Any, path: tuple[Any, ...]) -> Any:
+        whole = isinstance(text, str) and _REFERENCE.fullmatch(text)
+        return f"${{{whole[1]}}}" if whole and whole[2] else text
+
+    return _mapped(value, untag)
+
+
+def scrubbed(text: str) -> str:
+    """`text` without the secrets that environments were given. Short ones would match by chance."""
+    for secret in sorted(_handed_out, key=len, reverse=True):
+        if len(secret) >= 6:
+            text = text.replace(secret, "[secret]")
+    return text
+
+
+@contextmanager
+def scrubbing() -> Iterator[None]:
+    """Takes the secrets out of an error's messages, which end up in logs."""
+
+    def scrub(text: Any, path: tuple[Any, ...]) -> Any:
+        return scrubbed(text) if isinstance(text, str) else text
+
+    try:
+        yield
+    except Exception as raised:
+        waiting: list[Any] = [raised]
+        for error in waiting:
+            error.args = _mapped(error.args, scrub)
+            vars(error).update(_mapped(vars(error), scrub))  # notes among them
+            for field in ("filename", "strerror") if isinstance(error, OSError) else ():
+                if text := getattr(error, field):
+                    setattr(error, field, scrub(text, ()))
+            waiting += {error.__cause__, error.__context__} - {None, *waiting}
+        raise
+
+
+def _substituted(text: str) -> Any:
+    whole = _REFERENCE.fullmatch(text)
+    if not (whole and whole[1]):
+        return _REFERENCE.sub(lambda each: str(_value(each)) if each[1] else "${", text)
+    value = _value(whole)
+    # A URL whose password is written out may hold references too.
+    return _substituted(value) if whole[2] and isinstance(value, str) else value
+
+
+def _value(reference: re.Match[str]) -> Any:
+    if (value := _lookup(reference)) is not None:
+        return value
+    why = (
+        "The environment was given a secret, which is never stored"
+        if reference[1].startswith(_WRITTEN_OUT)
+        else f"The settings refer to {reference[0]} (for that very text, write ${reference[0]})"
+    )
+    raise OrdinalError(f"{why}. Set the environment variable {reference[1]}.")
+
+
+def _lookup(reference: re.Match[str]) -> Any:
+    text, name, tag = reference[0], reference[1], reference[2]
+    variable: Any = os.environ.get(name)
+    if not tag:
+        return received.get(text) if variable is None else variable
+    if variable and tag.startswith("#bytes-"):
+        variable = os.fsencode(variable)
+    elif variable and tag.startswith("#int-") and variable.isdecimal():
+        variable = int(variable)
+    return _held.get(text, received.get(text, variable))
+
+
+def _references(settings: Mapping[str, Any]) -> list[re.Match[str]]:
+    texts = [value for value, _ in _leaves(_for_environment(settings)) if isinstance(value, str)]
+    return [each for text in texts for each in _REFERENCE.finditer(text) if each[1]]
+
+
+def _for_environment(settings: Mapping[str, Any]) -> dict[str, Any]:
+    keys = ("env_config", "wrappers", "evaluation_config")
+    return {key: settings[key] for key in keys if key in settings}
+
+
+def _is_secret_name(key: Any) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", str(key)).lower()
+    return bool(_SECRET_NAME.search(words)) and not _LANGUAGE_TOKEN.search(words)
+
+
+def _in_url(text: str) -> list[str]:
+    options = _URL_OPTION.findall(text)
+    named = [value for key, value in options if _is_secret_name(key) or key in ("key", "sig")]
+    return _URL_PASSWORD.findall(text) + named
+
+
+def _is_secret(value: Any, path: tuple[Any, ...]) -> bool:
+    if type(value) is int:  # a short number is a setting, like the secret of a guessing game
+        return value >= 1000 and _is_secret_name(path[-1])
+    if not isinstance(value, str | bytes) or not value:
+        return False
+    if isinstance(value, str):
+        if any(not _refers(part) for part in _in_url(value)):
+            return True
+        if _refers(value):
+            return False
+    return any(map(_is_secret_name, path[1:]))
+
+
+def _refers(text: str) -> bool:
+    return any(each[1] for each in _REFERENCE.finditer(text))
+
+
+def _mapped(value: Any, change: Callable[[Any, tuple[Any, ...]], Any], path: tuple = ()) -> Any:
+    """`value` with `change` applied to each leaf. What does not change is not copied."""
+    if isinstance(getattr(value, "categories", None), list):  # one of Tune's choices
+        options, value = _mapped(value.categories, change, path), copy(value)
+        value.categories = options
+        return value
+    if isinstance(value, dict):
+        old = value
+    elif isinstance(value, list | tuple):
+        old = dict(enumerate(value))
+    else:
+        return change(value, path)
+    new = {key: _mapped(member, change, (*path, key)) for key, member in old.items()}
+    if all(new[key] is old[key] for key in old):
+        return value
+    if isinstance(value, dict):  # of its own class, such as RLlib's EnvContext
+        value = copy(value)
+        value.update(new)
+        return value
+    return getattr(value, "_make", type(value))(new.values())
+
+
+def _leaves(value: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    found = []
+
+    def note(leaf: Any, path: tuple[Any, ...]) -> Any:
+        found.append((leaf, path))
+        return leaf
+
+    _mapped(value, note)
+    return found

@@ -1,0 +1,44 @@
+"""What `build_algo` starts. The process inherits conftest's settings, which keep Ray local."""
+
+import subprocess
+import sys
+
+SCRIPT = """
+import os, sys, psutil, ray
+from ray import tune
+from ray.rllib.algorithms.algorithm import Algorithm
+from worlds import Cue, build
+
+tune.register_env("cue", lambda config: Cue())
+algo = build("OrdinalDQN", env="cue")
+algo.train(), algo.evaluate(), algo.env_runner_group.sync_weights(None, algo.learner_group)
+algo.restore(algo.save(sys.argv[1]))
+Algorithm.from_checkpoint(sys.argv[1]).train()
+assert not ray.is_initialized() and not psutil.Process().children()
+
+variables = dict(os.environ)
+first, second = (build("QQLearning", env="cue", num_env_runners=1) for _ in range(2))
+family = psutil.Process().children(recursive=True)
+commands = " ".join(word for child in family for word in child.cmdline())
+assert "raylet" in commands and "dashboard.py" not in commands
+assert ray.util.get_node_ip_address() == "127.0.0.1"
+first.stop()
+second.train()
+second.stop()
+assert not ray.is_initialized() and not psutil.wait_procs(family, timeout=20)[1]
+assert not {key for key, _ in variables.items() ^ os.environ.items() if "RAY" in key}
+assert not os.path.exists(os.path.expanduser("~/.ray"))
+
+third = build("QQLearning", env="cue", num_env_runners=1)  # a new token, the same registry
+assert third.train()["fault_tolerance"]["num_healthy_workers"] == 1
+third.stop()
+"""
+
+
+def test_no_ray_without_workers_and_a_private_one_until_stop(tmp_path, monkeypatch):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    command = [sys.executable, "-c", SCRIPT, tmp_path / "checkpoint"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stderr[-3000:]

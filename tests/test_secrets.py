@@ -1,0 +1,146 @@
+"""Secrets reach the environment, and no stored file."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ray import tune
+from ray.rllib.algorithms.algorithm import Algorithm
+from test_cli_train import rllib as rllib
+from worlds import Cue, build, configure
+
+from rllib_ordinal import OrdinalError, QQLearning, credentials, load_policy
+
+TOKEN = "".join(reversed("7f3a-eslaf-yllatot"))  # so that no traceback quotes it from this file
+FILE = """\
+x:
+  run: {run}
+  env: test_secrets.Locked
+  stop: {{training_iteration: 1}}
+  storage_path: out
+  config:
+    env_config: {{space: box, login: {{apiKey: '{token}'}}}}
+"""
+
+
+class Locked(Cue):
+    def __init__(self, login, space="discrete", complains=False):
+        if login["apiKey"] != TOKEN:
+            raise SystemExit(f"wrong key: {login}")
+        super().__init__(space)
+        self.complains = complains
+
+    def step(self, action):
+        if self.complains:
+            raise OSError(5, "401 for", f"https://example.invalid/?id={TOKEN}")
+        return super().step(action)
+
+
+def leaks(folder):
+    """Tune writes pickles into its JSON as hexadecimal text."""
+    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+    assert files
+    forms = (TOKEN.encode(), TOKEN.encode().hex().encode())
+    return [p for p in files if TOKEN in str(p) or any(form in p.read_bytes() for form in forms)]
+
+
+@pytest.mark.parametrize(
+    "env_config",
+    [
+        *({key: "s3cr3t"} for key in ("token", "PASSWORD", "client-secret", "api_key", "apiKey")),
+        *({key: "s3cr3t"} for key in ("hfToken", "AWS_SECRET_ACCESS_KEY", "db_passwd", "token2")),
+        {"headers": {"Authorization": "Bearer s3cr3t"}},
+        {"accounts": ({"name": "a", "password": b"s3cr3t"},)},
+        {"credentials": {"user": "me", "phrase": ["s3cr3t"]}},
+        {"url": "postgres://me:s3cr3t@db/wards"},
+        {"url": "https://host/feed?day=1&access_token=s3cr3t"},
+        {"password": 5303037},
+    ],
+)
+def test_a_secret_is_concealed_and_comes_back(env_config):
+    stored = credentials.concealed({"env_config": env_config})
+    assert not re.search("s3cr3t|5303037", repr(stored))
+    assert credentials.concealed(stored) == stored
+    assert credentials.revealed(stored["env_config"]) == env_config
+
+
+def test_other_settings_stay():
+    env_config = {"max_tokens": 4096, "eos_token": 50256, "tokenizer": "gpt2", "secret": 7}
+    env_config |= {"token_file": "a.txt", "use_token": True, "key": "red", "author": "me"}
+    env_config |= {"url": "https://host:80/a@b?day=1", "password": None, "token": "${GIVEN}"}
+    assert credentials.concealed({"env_config": env_config}) == {"env_config": env_config}
+
+
+def test_references(monkeypatch):
+    monkeypatch.setenv("WHO", "${me}")
+    assert credentials.revealed(["${WHO}", "a ${WHO} $${WHO} $5"]) == ["${me}", "a ${me} ${WHO} $5"]
+    with pytest.raises(OrdinalError, match="Set the environment variable NOBODY"):
+        credentials.revealed({"a": "${NOBODY}"})
+    two = [credentials.concealed({"env_config": {"token": value}}) for value in "ab"]
+    assert [credentials.revealed(each)["env_config"]["token"] for each in two] == ["a", "b"]
+
+
+def test_checkpoints_and_policies_hold_no_secret(tmp_path):
+    login = {"login": {"apiKey": TOKEN}}
+    algo = build("QQLearning", env=Locked, env_config=login, evaluation_interval=1)
+    assert TOKEN not in repr(algo.train())
+    algo.save_to_path(tmp_path / "checkpoint")
+    algo.get_module().save(tmp_path / "policy")
+    algo.get_module().save_to_path(tmp_path / "module")
+    assert not leaks(tmp_path)
+    assert load_policy(tmp_path / "policy").evaluate(2)["episodes"] == 2
+    assert (
+        Algorithm.from_checkpoint(str(tmp_path / "checkpoint")).train()["training_iteration"] == 2
+    )
+
+    code = """if True:
+        import os, sys, rllib_ordinal
+        policy = rllib_ordinal.load_policy(sys.argv[1])
+        try:
+            policy.make_env()
+        except rllib_ordinal.OrdinalError as error:
+            os.environ[str(error).split()[-1].rstrip(".")] = os.environ["GIVEN"]
+            print(error, policy.evaluate(2)["episodes"])
+    """
+    command = [sys.executable, "-c", code, tmp_path / "policy"]
+    out = subprocess.check_output(command, env=os.environ | {"GIVEN": TOKEN}, text=True)
+    assert out.endswith("variable RLLIB_SECRET_LOGIN_APIKEY. 2\n")
+
+
+def test_the_command_stores_no_secret_even_from_an_error(rllib):
+    search = "    tiers: [0, 1]\n    num_env_runners: 1\n"
+    Path("x.yaml").write_text(FILE.format(run="OrdinalDQN", token=TOKEN) + search)
+    out = rllib("train file x.yaml --dry-run")
+    out += rllib("train file x.yaml --set env_config.complains={grid_search:\\ [false,true]}", 1)
+    assert "set RLLIB_SECRET_LOGIN_APIKEY" in out and "id=[secret]" in out and TOKEN not in out
+    assert list(Path("out").rglob("error.txt")) and not leaks("out")
+    assert "401" not in rllib("train file x.yaml --set env_config.unknown=1", 2)
+
+
+def test_a_stock_algorithm_resumes_and_evaluates_with_a_variable(rllib, monkeypatch):
+    small = "    num_env_runners: 0\n    train_batch_size: 64\n    minibatch_size: 64\n"
+    Path("x.yaml").write_text(FILE.format(run="PPO", token="${LOCK_KEY}") + small)
+    assert "Set the environment variable LOCK_KEY" in rllib("train file x.yaml", 2)
+    monkeypatch.setenv("LOCK_KEY", TOKEN)  # after Ray has started, as on a cluster
+    rllib("train file x.yaml")
+    assert json.loads(rllib("evaluate out/x --episodes 2 --json"))["episodes"] == 2
+    assert not leaks("out")
+
+
+def test_a_tuner_restores_from_a_config_object_and_stores_no_secret(cluster, tmp_path):
+    login = {"login": {"apiKey": TOKEN}}
+    config = configure("QQLearning", env=Locked, env_config=login)
+    run = tune.RunConfig("x", str(tmp_path), stop={"training_iteration": 1}, verbose=0)
+    tune.Tuner(QQLearning, param_space=config, run_config=run).fit()
+    grid = tune.Tuner.restore(str(tmp_path / "x"), QQLearning, param_space=config).fit()
+    assert [result.metrics["training_iteration"] for result in grid] == [1]
+    assert len(tune.ExperimentAnalysis(str(tmp_path / "x")).trials) == 1
+
+    run.name, written = "y", {"env": Locked, "env_config": login, "tiers": [0, 1]}
+    with pytest.raises(OrdinalError, match="store the secret in env_config.login.apiKey"):
+        tune.Tuner(QQLearning, param_space=written, run_config=run).fit()
+    assert not leaks(tmp_path)
