@@ -8,6 +8,7 @@ import os, sys, psutil, ray
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from worlds import Cue, build
+from rllib_ordinal.algorithms import private_ray
 
 tune.register_env("cue", lambda config: Cue())
 algo = build("OrdinalDQN", env="cue")
@@ -17,21 +18,22 @@ Algorithm.from_checkpoint(sys.argv[1]).train()
 assert not ray.is_initialized() and not psutil.Process().children()
 
 variables = dict(os.environ)
-first, second = (build("QQLearning", env="cue", num_env_runners=1) for _ in range(2))
+algo = build("QQLearning", env="cue", num_env_runners=1)
+assert algo.train()["fault_tolerance"]["num_healthy_workers"] == 1
 family = psutil.Process().children(recursive=True)
 commands = " ".join(word for child in family for word in child.cmdline())
 assert "raylet" in commands and "dashboard.py" not in commands
 assert ray.util.get_node_ip_address() == "127.0.0.1"
-first.stop()
-second.train()
-second.stop()
+another = private_ray.Use()
+algo.stop()
+assert ray.is_initialized()
+another.end()
 assert not ray.is_initialized() and not psutil.wait_procs(family, timeout=20)[1]
 assert not {key for key, _ in variables.items() ^ os.environ.items() if "RAY" in key}
 assert not os.path.exists(os.path.expanduser("~/.ray"))
 
-third = build("QQLearning", env="cue", num_env_runners=1)  # a new token, the same registry
-assert third.train()["fault_tolerance"]["num_healthy_workers"] == 1
-third.stop()
+with private_ray.running():  # a new token, and the same registry
+    build("QQLearning", env="cue")
 """
 
 

@@ -118,10 +118,11 @@ def test_the_command_stores_no_secret_even_from_an_error(rllib):
     out += rllib("train file x.yaml --set env_config.complains={grid_search:\\ [false,true]}", 1)
     assert "set RLLIB_SECRET_LOGIN_APIKEY" in out and "id=[secret]" in out and TOKEN not in out
     assert list(Path("out").rglob("error.txt")) and not leaks("out")
-    assert "401" not in rllib("train file x.yaml --set env_config.unknown=1", 2)
+    out = rllib("train file x.yaml --env CartPole-v1", 2)  # Gymnasium quotes the arguments
+    assert "'apiKey': '[secret]'" in out and TOKEN not in out
 
 
-def test_a_stock_algorithm_resumes_and_evaluates_with_a_variable(rllib, monkeypatch):
+def test_a_stock_algorithm_trains_and_evaluates_with_a_variable(rllib, monkeypatch):
     small = "    num_env_runners: 0\n    train_batch_size: 64\n    minibatch_size: 64\n"
     Path("x.yaml").write_text(FILE.format(run="PPO", token="${LOCK_KEY}") + small)
     assert "Set the environment variable LOCK_KEY" in rllib("train file x.yaml", 2)
