@@ -23,7 +23,7 @@ _SECRET_NAME = re.compile(
     r"|(^|_)password_(?!file|path|len)"
 )
 _LANGUAGE_TOKEN = re.compile(r"(^|_)(bos|eos|pad|unk|sep|cls|mask|stop|per|max|num|n)_token$")
-_URL_PASSWORD = re.compile(r"://[^/@\s]*:([^/\s]+)@")
+URL_PASSWORD = re.compile(r"://[^/@\s]*:([^/\s]+)@")
 _URL_OPTION = re.compile(r"[?&;]([\w-]+)=([^&;\s]+)")
 _WRITTEN_OUT = "RLLIB_SECRET_"
 
@@ -174,7 +174,7 @@ def _is_secret_name(key: Any) -> bool:
 def _in_url(text: str) -> list[str]:
     options = _URL_OPTION.findall(text)
     named = [value for key, value in options if _is_secret_name(key) or key in ("key", "sig")]
-    return _URL_PASSWORD.findall(text) + named
+    return URL_PASSWORD.findall(text) + named
 
 
 def _is_secret(value: Any, path: tuple[Any, ...]) -> bool:

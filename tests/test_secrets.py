@@ -118,6 +118,9 @@ def test_the_command_stores_no_secret_even_from_an_error(rllib):
     out += rllib("train file x.yaml --set env_config.complains={grid_search:\\ [false,true]}", 1)
     assert "set RLLIB_SECRET_LOGIN_APIKEY" in out and "id=[secret]" in out and TOKEN not in out
     assert list(Path("out").rglob("error.txt")) and not leaks("out")
+    uri = f"s3://me:{TOKEN}@bucket?endpoint_override=127.0.0.1:9"
+    out = rllib(f"train file x.yaml --dry-run --storage-path {uri}", 2)
+    assert "storage_path: has a password" in out and TOKEN not in out
     out = rllib("train file x.yaml --env CartPole-v1", 2)  # Gymnasium quotes the arguments
     assert "'apiKey': '[secret]'" in out and TOKEN not in out
 

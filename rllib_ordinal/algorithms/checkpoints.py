@@ -8,6 +8,7 @@ from typing import Any
 
 from ray import cloudpickle
 
+from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Damaged, Folder
 from rllib_ordinal.training import stored
 
@@ -60,6 +61,13 @@ def open_checkpoint(folder: Folder) -> Bundle:
     for name in bundle.index["policies"]:
         Bundle(folder / name, stored.INDEX).open()
     return bundle
+
+
+def description(folder: Folder) -> dict[str, Any]:
+    """What the checkpoint was trained for. Reading it unpickles nothing."""
+    if (folder / "learner_group").children():
+        raise OrdinalError(f"{folder} is a checkpoint of one of RLlib's own algorithms.")
+    return Bundle(open_checkpoint(folder).folder / POLICY, stored.INDEX).open().index
 
 
 def numbered(trial: Folder) -> list[Folder]:

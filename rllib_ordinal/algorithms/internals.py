@@ -17,11 +17,13 @@ from ray import tune
 from ray._private import ray_constants
 from ray._private.node import Node
 from ray._private.services import find_bootstrap_address
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.rllib.algorithms import algorithm as rllib_algorithm
 from ray.rllib.env import env_runner_group
 from ray.train._internal.session import _TrainingResult
 from ray.tune.registry import ENV_CREATOR, RLLIB_INPUT, _global_registry
+
+from rllib_ordinal.errors import OrdinalError
 
 
 def is_registered(env: Any) -> bool:
@@ -72,6 +74,30 @@ def saved(trainable: Any, checkpoint: Any) -> Any:
     if storage := trainable._storage:
         storage.persist_artifacts(force=storage.sync_config.sync_artifacts_on_checkpoint)
     return _TrainingResult(checkpoint, dict(trainable._last_result or {}))
+
+
+@contextmanager
+def clock_kept_on_refusal(trainable: Any) -> Iterator[None]:
+    """`Trainable.restore` resets its counters before it has looked at the checkpoint."""
+    before = trainable._iteration, trainable._time_total
+    try:
+        yield
+    except OrdinalError:
+        trainable._iteration, trainable._time_total = before
+        raise
+
+
+def start_from(trial: Any, folder: Any) -> None:
+    """Tune's argument for this takes no URI."""
+    trial._restore_checkpoint_result = _result(folder, {})
+
+
+def register_checkpoint(trial: Any, folder: Any, metrics: Mapping[str, Any]) -> None:
+    trial.run_metadata.checkpoint_manager.register_checkpoint(_result(folder, metrics))
+
+
+def _result(folder: Any, metrics: Mapping[str, Any]) -> Any:
+    return _TrainingResult(tune.Checkpoint(folder.path, folder.filesystem), dict(metrics))
 
 
 def share(name: str, value: Any) -> None:

@@ -1,6 +1,7 @@
 """An algorithm's whole state, and its way into and out of a checkpoint."""
 
 import copy
+import json
 import tempfile
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from ray import tune
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP
 
-from rllib_ordinal.algorithms import checkpoints, internals
+from rllib_ordinal.algorithms import checkpoints, compatibility, internals
 from rllib_ordinal.algorithms.hosting import HostedAlgorithm
 from rllib_ordinal.algorithms.learner import REPLAY_ROWS
 from rllib_ordinal.errors import OrdinalError
@@ -43,9 +44,17 @@ class SavingAlgorithm(HostedAlgorithm):
             state["progress"] = self.progress.get_state()
             state["champion"] = self.champion.get_state()
             state["evaluation"] = copy.deepcopy(self.evaluation)
+            state["trained_for"] = json.dumps(self._description())
         return state
 
+    def _description(self) -> compatibility.Description:
+        return compatibility.description(self.agent.blueprint, self.config.evaluation_config)
+
     def set_state(self, state: dict[str, Any]) -> None:
+        now = self._description()
+        then = json.loads(state["trained_for"]) if "trained_for" in state else None
+        if then:
+            compatibility.require_same_problem(then, now, "this state")
         super().set_state(state)
         self._last_saved = None
         if "progress" in state:
@@ -54,6 +63,9 @@ class SavingAlgorithm(HostedAlgorithm):
                 self.progress.seed = int(self.config.seed)
             self.champion.set_state(state["champion"])
             self.evaluation = state["evaluation"]
+            if then and not compatibility.evaluations_hold(then, now):
+                self.evaluation = None
+                self.judge_anew()
 
     def cleanup(self) -> None:
         self._last_saved = None
@@ -97,8 +109,11 @@ class SavingAlgorithm(HostedAlgorithm):
             raise OrdinalError(
                 "A checkpoint is restored whole. For weights alone, use set_weights."
             )
-        state, segments = checkpoints.read(Folder(path, filesystem))
-        self.set_state(state)
+        folder = Folder(path, filesystem)
+        then = checkpoints.description(folder)
+        compatibility.require_same_problem(then, self._description(), folder)
+        state, segments = checkpoints.read(folder)
+        self.set_state({"trained_for": json.dumps(then)} | state)  # format 1's state lacks it
         for segment in segments:
             self.ask_learners(lambda each, rows=segment: each.trainer.replay.extend(rows))
 
@@ -122,4 +137,5 @@ class SavingAlgorithm(HostedAlgorithm):
         if not hasattr(checkpoint_path, "metrics"):  # a path, not the result of `save`
             folder = Folder(checkpoint_path)
             checkpoint_path = tune.Checkpoint(folder.path, folder.filesystem)
-        super().restore(checkpoint_path)
+        with internals.clock_kept_on_refusal(self):
+            super().restore(checkpoint_path)

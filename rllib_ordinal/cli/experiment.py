@@ -110,11 +110,21 @@ def _experiment(
         tree.refuse((), "no environment. Give one with `env: CartPole-v1` or --env.")
     for key in ("storage_path", "restore"):
         try:
-            setattr(settings, key, credentials.revealed(getattr(settings, key)))
+            setattr(settings, key, _location(getattr(settings, key)))
         except OrdinalError as error:
             tree.refuse((key,), str(error))
     settings.config = credentials.concealed(settings.config)
     return Experiment(name, settings, tree, credentials.concealed(base))
+
+
+def _location(given: str | None) -> str | None:
+    location = credentials.revealed(given)
+    if location and credentials.URL_PASSWORD.search(location):
+        raise OrdinalError(
+            "has a password, which Tune would store with the results. Take it out of the URI, and "
+            "set the store's own variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+    return location
 
 
 def _read_yaml(path: Path) -> dict[str, Tree]:

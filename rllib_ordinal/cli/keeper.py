@@ -1,8 +1,6 @@
 """Decides when trials save, and keeps their records and logs in step with the checkpoints."""
 
-import math
 import time
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +10,10 @@ from ray.tune.experiment import Trial
 from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.records import Record
-from rllib_ordinal.cli.tree import flatten, lookup
-from rllib_ordinal.cli.trials import LOGS, Trials
-from rllib_ordinal.cli.yaml_file import plain
+from rllib_ordinal.cli.records import Record, numbers
+from rllib_ordinal.cli.resuming import LOGS
+from rllib_ordinal.cli.tree import lookup
+from rllib_ordinal.cli.trials import Trials
 from rllib_ordinal.storage import Bundle, Folder
 from rllib_ordinal.training import stored
 
@@ -49,7 +47,7 @@ class Keeper(tune.Callback):
         if due or on_count or result["done"] or trial.status == Trial.PAUSED:
             self._copy_logs(trial)
         plan, record = self._plan, self._trials.records[trial.trial_id]
-        value = _numbers(result).get(plan.metric)
+        value = numbers(result).get(plan.metric)
         if value is not None:
             record.rank = value if plan.settings.mode == "max" else -value
 
@@ -87,11 +85,6 @@ class Keeper(tune.Callback):
 
     def _update(self, trial: Trial) -> Record:
         record = self._trials.records[trial.trial_id]
-        record.result = _numbers(trial.last_result)
+        record.result = numbers(trial.last_result)
         record.choices |= {path: lookup(trial.config, path) for path in self._plan.mutations}
         return record
-
-
-def _numbers(result: dict[str, Any]) -> dict[str, Any]:
-    flat = flatten({key: value for key, value in result.items() if key != "config"})
-    return {k: plain(v) for k, v in flat.items() if isinstance(v, Real) and math.isfinite(v)}

@@ -3,6 +3,8 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
 import ray
@@ -13,6 +15,7 @@ from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.internals import swapped
 from rllib_ordinal.cli import cluster, records
+from rllib_ordinal.cli.claim import claim
 from rllib_ordinal.cli.ending import conclude
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.keeper import Keeper
@@ -32,13 +35,29 @@ TUNE_SWITCHES = {
 }
 
 
-def launch(plan: Plan, args: argparse.Namespace, prefix: str, errors: TextIO) -> int:
+@contextmanager
+def prepared(plan: Plan, args: argparse.Namespace) -> Iterator[tuple[Trials, Halt]]:
+    """The run to start or to resume, held against other commands. It needs no Ray."""
+    found = records.runs(plan.folder) if args.resume else {}
+    run, halt = max(found, default=records.new_run()), Halt(plan.settings.time_budget_s)
+
+    def give_way() -> None:
+        halt.reason = "another command has taken this run over."
+
+    with ExitStack() as held:
+        if not args.dry_run:
+            plan.folder.filesystem.create_dir(plan.folder.path)
+            held.enter_context(claim(plan.folder, run, give_way))
+        yield Trials(plan, run), halt
+
+
+def launch(
+    plan: Plan, trials: Trials, halt: Halt, args: argparse.Namespace, prefix: str, errors: TextIO
+) -> int:
     """Returns the exit status. `prefix` goes before the command that is printed at the end."""
     settings = plan.settings
-    earlier = records.newest_run(plan.folder) if args.resume else []
-    if args.resume and not earlier:
+    if args.resume and not trials.records:
         print(f"{plan.folder} has no run to resume, so a new one starts.")
-    trials, halt = Trials(plan, earlier), Halt(settings.time_budget_s)
     progress, watch = Progress(plan.trials), Watch(plan.unconfirmed, halt)
     count = f", {plan.trials} trials" * (plan.trials > 1)
     print(f"{plan.algorithm.__name__}{count}: run {trials.run} in {plan.folder}")

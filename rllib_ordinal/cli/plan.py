@@ -9,7 +9,7 @@ from ray.rllib.algorithms import Algorithm
 from ray.rllib.algorithms.registry import ALGORITHMS as STOCK
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_ordinal.algorithms.checkpoints import INDEX
+from rllib_ordinal.algorithms import checkpoints, compatibility
 from rllib_ordinal.algorithms.variants import ALGORITHMS
 from rllib_ordinal.cli import cluster, result_keys, searchers, spaces, stock
 from rllib_ordinal.cli.experiment import Experiment, Settings
@@ -54,9 +54,6 @@ class Plan:
             self.tree.refuse(("mode",), "needs a metric to minimise.")
         if self.settings.reuse_actors and not self.ours:
             self.tree.refuse(("reuse_actors",), "RLlib's own algorithms cannot be reset for reuse.")
-        restore = self.settings.restore
-        if restore and not Folder(restore).size(INDEX):
-            self.tree.refuse(("restore",), f"{restore} is not a complete checkpoint folder.")
 
     @property
     def folder(self) -> Folder:
@@ -78,6 +75,18 @@ class Plan:
         if problems:
             raise SettingsError(problems)
         return config | given
+
+    def require_fit(self, checkpoint: Folder, config: dict[str, Any]) -> None:
+        """Refuses a checkpoint that a trial with this config could not go on from."""
+        if checkpoint.size(checkpoints.INDEX) is None:
+            raise OrdinalError(f"{checkpoint} is not a complete checkpoint folder.")
+        if not self.ours:
+            return stock.require_algorithm(checkpoint, self.algorithm)
+        blueprint = self.algorithm.get_default_config().update_from_dict(config).survey()
+        now = dict(compatibility.description(blueprint))
+        if blueprint.connectors:  # what they make of the space shows only in the trial
+            del now["observation_space"]
+        compatibility.require_same_problem(checkpoints.description(checkpoint), now, checkpoint)
 
     def check_resources(self, present: dict[str, float]) -> None:
         shortfalls = [cluster.shortfall(need, present, "this machine") for need in self.requests]
@@ -118,6 +127,7 @@ class Plan:
             if with_env:
                 known = self._result_keys(config)
             self.requests.append(request.required_resources)
+            self._check_restore(config)
         except SettingsError as error:
             self.tree.problems += [Problem(("config", *p.path), p.message) for p in error.problems]
         except OrdinalError as error:
@@ -126,6 +136,13 @@ class Plan:
             self.tree.refuse(("config",), str(error).partition("\nTo suppress")[0])
         if with_env:
             self._check_result_keys(spaces.applied(self.config, choices), known)
+
+    def _check_restore(self, config: dict[str, Any]) -> None:
+        try:
+            if self.settings.restore:
+                self.require_fit(Folder(self.settings.restore), config)
+        except OrdinalError as error:
+            self.tree.refuse(("restore",), str(error))
 
     def _result_keys(self, config: dict[str, Any]) -> set[str]:
         """Makes the environment once, so that its faults show now."""

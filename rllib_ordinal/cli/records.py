@@ -6,18 +6,21 @@ been deleted since. So nothing here reads it.
 
 import dataclasses
 import json
+import math
 import re
 import secrets
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from numbers import Real
 from typing import Any
 
-from rllib_ordinal.algorithms.checkpoints import complete_checkpoints
-from rllib_ordinal.cli.tree import Keys
-from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.storage import Folder
+from rllib_ordinal.algorithms.checkpoints import complete_checkpoints, numbered
+from rllib_ordinal.cli.tree import Keys, flatten
+from rllib_ordinal.cli.yaml_file import plain
+from rllib_ordinal.storage import Damaged, Folder
 
 FILE = "trial.json"
+_TRIAL = re.compile(r"(\d{8}-\d{6}-\w{4})_\d{5,}")
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Record:
     result: dict[str, float] = field(default_factory=dict)  # as of the last checkpoint, or the end
     checkpoints: dict[str, dict[str, float]] = field(default_factory=dict)
     pruned: bool = False  # ended by the scheduler or by the algorithm
+    lost: bool = False  # its file could not be read, so only the folder's name is known
 
     @property
     def run(self) -> str:
@@ -37,8 +41,9 @@ class Record:
 
     def write(self) -> None:
         saved = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
+        del saved["lost"]
         # Python objects are left out: a resumed run draws them again, from the same seed.
-        saved["choices"] = [pair for pair in self.choices.items() if _is_json(pair)]
+        saved["choices"] = [pair for pair in self.choices.items() if is_json(pair)]
         self.folder.filesystem.create_dir(self.folder.path)
         self.folder.write(FILE, json.dumps(saved).encode())
 
@@ -48,8 +53,11 @@ class Record:
             saved = json.loads(folder.read(FILE))
             saved["choices"] = {tuple(path): value for path, value in saved["choices"]}
             return cls(folder, **saved)
-        except (ValueError, TypeError, KeyError) as error:
-            raise OrdinalError(f"{folder / FILE} is damaged: {error}") from None
+        except (FileNotFoundError, ValueError, TypeError, KeyError) as error:
+            if not (named := _TRIAL.search(folder.name)):
+                raise Damaged(f"{folder / FILE} is damaged: {error}") from None
+            ours = not any((each / "learner_group").children() for each in numbered(folder))
+            return cls(folder, named[0], ours, {}, lost=True)
 
     def complete_checkpoints(self) -> list[Folder]:
         """Oldest first. Ours list their own files; a stock one counts once Tune has reported it."""
@@ -63,20 +71,31 @@ def new_run() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def newest_run(experiment: Folder) -> list[Record]:
-    """The trials of the experiment's newest run, in order."""
-    runs: dict[str, list[Folder]] = {}
+def runs(experiment: Folder) -> dict[str, list[Folder]]:
+    """The folders of each run's trials, in order."""
+    found: dict[str, list[Folder]] = {}
     for folder in experiment.children():
-        if (run := re.search(r"\d{8}-\d{6}-\w{4}", folder.name)) and folder.size(FILE):
-            runs.setdefault(run[0], []).append(folder)
-    return [Record.read(folder) for folder in runs[max(runs)]] if runs else []
+        if named := _TRIAL.search(folder.name):
+            found.setdefault(named[1], []).append(folder)
+    return found
+
+
+def newest_run(experiment: Folder) -> list[Record]:
+    found = runs(experiment)
+    return [Record.read(folder) for folder in found[max(found)]] if found else []
+
+
+def numbers(result: dict[str, Any]) -> dict[str, Any]:
+    """What a record keeps of a result."""
+    flat = flatten({key: value for key, value in result.items() if key != "config"})
+    return {k: plain(v) for k, v in flat.items() if isinstance(v, Real) and math.isfinite(v)}
 
 
 def best_first(records: list[Record]) -> list[Record]:
     return sorted(records, key=lambda record: (record.rank is None, -(record.rank or 0)))
 
 
-def _is_json(value: Any) -> bool:
+def is_json(value: Any) -> bool:
     try:
         json.dumps(value)
     except TypeError:

@@ -150,12 +150,22 @@ def share_env(config: dict[str, Any]) -> None:
     tune.register_env(config["env"], creator(env))
 
 
+def require_algorithm(checkpoint: Folder, algorithm: type) -> None:
+    """RLlib would restore another algorithm's checkpoint, and take what weights happen to fit."""
+    was = cloudpickle.loads(checkpoint.read("class_and_ctor_args.pkl"))["class"]
+    if was.__name__ not in {cls.__name__ for cls in algorithm.__mro__}:
+        raise OrdinalError(
+            f"Cannot go on from {checkpoint}: its algorithm was {was.__name__}, and is now "
+            f"{algorithm.__name__}."
+        )
+
+
 def find_checkpoint(folder: Folder) -> Folder | None:
     """The folder's stock checkpoint: itself, or the newest of its newest run's best trial."""
     if any(child.name == "learner_group" for child in folder.children()):
         return folder
     trials = [Record.read(folder)] if folder.size(records.FILE) else records.newest_run(folder)
-    if not trials or trials[0].ours:
+    if all(trial.ours for trial in trials):
         return None
     for trial in records.best_first(trials):
         if checkpoints := trial.complete_checkpoints():

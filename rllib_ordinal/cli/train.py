@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -81,12 +82,12 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
     ]
     sys.path.extend(map(str, imports))
     errors = sys.stderr
-    with quiet(args.verbose):
+    with quiet(args.verbose), ExitStack() as held:
         experiments = load(path, list(_overrides(args)), args.experiment_name)
 
         import_algorithms()
         from rllib_ordinal.cli import cluster
-        from rllib_ordinal.cli.launch import launch
+        from rllib_ordinal.cli.launch import launch, prepared
         from rllib_ordinal.cli.plan import make_plan
 
         plans = [plan for plan in map(make_plan, experiments) if plan]
@@ -94,11 +95,10 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
             for plan in plans:
                 plan.check_resources(present)
         raise_problems(experiment.tree for experiment in experiments)
+        runs = [(plan, *held.enter_context(prepared(plan, args))) for plan in plans]
         if args.dry_run:
             print(*(plan.resolved() for plan in plans), sep="", end="")
             return 0
-        for plan in plans:  # storage that cannot be written shows before Ray starts
-            plan.folder.filesystem.create_dir(plan.folder.path)
         loaded = {
             Path(getattr(m, "__file__", None) or "").parent for m in list(sys.modules.values())
         }
@@ -106,8 +106,8 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
         prefix = "".join(f"PYTHONPATH={shlex.quote(os.path.relpath(f))} " for f in imports)
         worst = 0
         with cluster.session(args, imports):
-            for plan in plans:
-                worst = max(worst, launch(plan, args, prefix, errors))
+            for each in runs:
+                worst = max(worst, launch(*each, args, prefix, errors))
                 if worst > 128:  # a signal
                     break
         return worst

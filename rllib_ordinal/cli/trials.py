@@ -1,6 +1,5 @@
 """Gives Tune its trials, new or resumed."""
 
-import json
 import math
 import re
 import zlib
@@ -9,35 +8,36 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.train._internal.session import _TrainingResult
 from ray.tune.experiment import Trial
 from ray.tune.search import SearchAlgorithm
 
-from rllib_ordinal.algorithms.checkpoints import INDEX
+from rllib_ordinal.algorithms import internals
 from rllib_ordinal.analysis.wording import rounded
-from rllib_ordinal.cli import searchers, spaces, stock
+from rllib_ordinal.cli import resuming, searchers, spaces, stock
 from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.records import Record, new_run
+from rllib_ordinal.cli.records import Record, runs
 from rllib_ordinal.cli.yaml_file import plain
-from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
-
-LOGS = {"result.json": 0, "progress.csv": 1}  # and their header lines
 
 
 class Trials(SearchAlgorithm):
-    def __init__(self, plan: Plan, earlier: list[Record]) -> None:
-        if earlier and not earlier[0].folder.name.startswith(f"{plan.algorithm.__name__}_"):
-            raise OrdinalError(f"Cannot resume {earlier[0].folder} with another algorithm.")
-        self._plan = plan
+    """Making it needs no Ray and writes nothing, so a run that cannot go on is refused early."""
+
+    def __init__(self, plan: Plan, run: str) -> None:
+        self._plan, self.run = plan, run
+        earlier = list(map(Record.read, runs(plan.folder).get(run, [])))
         self.records = {record.trial_id: record for record in earlier}
-        self.run = earlier[0].run if earlier else new_run()
         self._seed = (plan.settings.search_alg or {}).get("seed", zlib.crc32(self.run.encode()))
         self._optuna = None
         if searchers.is_optuna(plan.experiment):  # with the old seed, it would repeat itself
             seed = self._seed + len(earlier)
             self._optuna = searchers.Optuna(plan.domains, plan.metric, "max", seed)
         self._live: dict[str, Trial] = {}
+        self._checkpoints = {
+            trial_id: resuming.take_up(self.records[trial_id], drawn, plan)
+            for trial_id, drawn in (self._draws() if earlier else ())
+            if trial_id in self.records
+        }
 
     def is_done(self, record: Record) -> bool:
         """By today's stop conditions, so that raising them makes a finished run go on."""
@@ -73,13 +73,18 @@ class Trials(SearchAlgorithm):
             record = self.records[trial_id]
             self._optuna.tell(trial_id, record.choices, None if error else record.rank)
 
-    def _unfinished(self) -> Iterator[Record]:
+    def _draws(self) -> Iterator[tuple[str, spaces.Choices]]:
         plan = self._plan
         draws = spaces.draws(plan.config, plan.domains, abs(self._seed))
         for number, choices in zip(range(plan.trials), draws, strict=False):
-            trial_id = f"{self.run}_{number:05d}"
+            yield f"{self.run}_{number:05d}", choices
+
+    def _unfinished(self) -> Iterator[Record]:
+        plan = self._plan
+        for trial_id, choices in self._draws():
             if record := self.records.get(trial_id):
-                record.choices = choices | record.choices
+                if record.lost:
+                    record.write()
                 if self.is_done(record):
                     self.on_trial_complete(trial_id)
                     continue
@@ -107,9 +112,9 @@ class Trials(SearchAlgorithm):
             trial_dirname_creator=lambda _: name,
             **{key: self._spec[key] for key in shared},
         )
-        if restore := self._plan.settings.restore:  # Tune's argument for this takes no URI
-            trial._restore_checkpoint_result = _checkpoint(Folder(restore), {})
-        _resume(trial, record)
+        if restore := self._plan.settings.restore:
+            internals.start_from(trial, Folder(restore))
+        resuming.resume(trial, record, self._checkpoints.get(record.trial_id, []))
         return trial
 
 
@@ -119,40 +124,3 @@ def describe(choices: spaces.Choices) -> str:
         return ".".join(map(str, path[start:]))
 
     return ", ".join(f"{name(path)}={rounded(str(plain(v)))}" for path, v in choices.items())
-
-
-def _checkpoint(folder: Folder, metrics: dict[str, float]) -> _TrainingResult:
-    return _TrainingResult(tune.Checkpoint(folder.path, folder.filesystem), dict(metrics))
-
-
-def _resume(trial: Trial, record: Record) -> None:
-    """Tells Tune of the checkpoints in storage: it restores the newest, and prunes the rest."""
-    found = [f for f in record.folder.children() if re.fullmatch(r"checkpoint_\d+", f.name)]
-    if not found:
-        return
-    trial.storage.current_checkpoint_index = max(int(f.name.partition("_")[2]) for f in found)
-    complete = record.complete_checkpoints()
-    for folder in found:
-        if folder.size(INDEX) is None:  # a kill cut its saving or its pruning short
-            folder.filesystem.delete_dir(folder.path)
-        elif not complete or folder.name > complete[-1].name:
-            print(f"{folder} is damaged or incomplete, and is passed over.")
-    for folder in complete:
-        # A kill may have come between a save and its entry in the record.
-        index = json.loads(folder.read(INDEX))
-        metrics = record.checkpoints.get(folder.name) or record.result | index
-        trial.run_metadata.checkpoint_manager.register_checkpoint(_checkpoint(folder, metrics))
-    if complete:
-        print(f"Resuming from {complete[-1]}")
-        _trim_logs(record.folder, metrics["training_iteration"])
-
-
-def _trim_logs(folder: Folder, iteration: float) -> None:
-    """Drops a torn last line, and the iterations that will now run again."""
-    logs = {name: folder.read(name).split(b"\n")[:-1] for name in LOGS if folder.size(name)}
-    rows = logs.get("result.json", [])
-    count = len(rows)
-    while count and json.loads(rows[count - 1])["training_iteration"] > iteration:
-        count -= 1
-    for name, lines in logs.items():
-        folder.write(name, b"".join(line + b"\n" for line in lines[: count + LOGS[name]]))

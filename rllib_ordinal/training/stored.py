@@ -49,7 +49,7 @@ def describe(blueprint: Blueprint) -> dict[str, Any]:
     source = {"env": blueprint.env, "env_config": dict(blueprint.env_config)}
     source = credentials.concealed(source | {"wrappers": settings["wrappers"]})
     try:
-        env = [_named(blueprint.env), _encode(source["env_config"])]
+        env = [_named(blueprint.env), encode(source["env_config"])]
     except TypeError:  # env_config holds objects, so whoever evaluates must bring the environment
         env = [None, {}]
     settings["wrappers"] = list(map(_stored_wrapper, source["wrappers"]))
@@ -57,10 +57,10 @@ def describe(blueprint: Blueprint) -> dict[str, Any]:
         for key in group.keys() & {"criterion", "tier_function", "encoder"}:
             group[key] = _named(group[key])
     return {name: getattr(blueprint, name) for name in _PLAIN_FIELDS} | {
-        "settings": _encode(settings, _unsaved),
+        "settings": encode(settings, _unsaved),
         "view": asdict(blueprint.view),
-        "observation_space": _describe(blueprint.observation_space),
-        "action_space": _describe(blueprint.action_space),
+        "observation_space": _describe_space(blueprint.observation_space),
+        "action_space": _describe_space(blueprint.action_space),
         "env": env[0],
         "env_config": env[1],
     }
@@ -72,7 +72,7 @@ def load(
     """`changes` replace stored settings; `encoder` stands for the one in `model_config`."""
     bundle = Bundle(folder, INDEX).open()
     try:
-        index = _decode(bundle.index)
+        index = decode(bundle.index)
         given = index["settings"] | dict(changes)
         if network := given.get("model_config"):
             encoder = given.pop("encoder", network["encoder"])
@@ -82,8 +82,8 @@ def load(
         blueprint = Blueprint(
             settings=SETTINGS[index["algorithm"]].model_validate(given),
             view=View(**index["view"]),
-            observation_space=_rebuild(index["observation_space"]),
-            action_space=_rebuild(index["action_space"]),
+            observation_space=rebuild_space(index["observation_space"]),
+            action_space=rebuild_space(index["action_space"]),
             **{name: index[name] for name in (*_PLAIN_FIELDS, "env", "env_config")},
         )
     except (KeyError, TypeError, pydantic.ValidationError) as error:
@@ -110,8 +110,8 @@ def _stored_wrapper(entry: Any) -> Any:
     return _named(entry) if isinstance(entry, str | type) else _unsaved(entry)
 
 
-def _encode(value: Any, otherwise: Any = None) -> Any:
-    """JSON that `_decode` turns back into an equal value: a tuple stays a tuple, a key a number."""
+def encode(value: Any, otherwise: Any = None) -> Any:
+    """JSON that `decode` turns back into an equal value: a tuple stays a tuple, a key a number."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or type(value) in (bool, int, float, str):
@@ -119,19 +119,19 @@ def _encode(value: Any, otherwise: Any = None) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiubU":
         return {"__array__": [value.tolist(), value.dtype.str]}
     if type(value) in (list, tuple):
-        members = [_encode(member, otherwise) for member in value]
+        members = [encode(member, otherwise) for member in value]
         return members if isinstance(value, list) else {"__tuple__": members}
     if isinstance(value, dict):
-        pairs = [[_encode(each, otherwise) for each in pair] for pair in value.items()]
+        pairs = [[encode(each, otherwise) for each in pair] for pair in value.items()]
         return dict(pairs) if all(isinstance(key, str) for key in value) else {"__dict__": pairs}
     if otherwise is None:
         raise TypeError(value)
     return otherwise(value)
 
 
-def _decode(value: Any) -> Any:
+def decode(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_decode, value))
+        return list(map(decode, value))
     if not isinstance(value, dict):
         return value
     makers: dict[str, Any] = {
@@ -139,17 +139,17 @@ def _decode(value: Any) -> Any:
         "__tuple__": tuple,
         "__dict__": dict,
     }
-    decoded = {key: _decode(member) for key, member in value.items()}
+    decoded = {key: decode(member) for key, member in value.items()}
     for tag in makers.keys() & decoded.keys():
         return makers[tag](decoded[tag])
     return decoded
 
 
-def _describe(space: gym.Space) -> dict[str, Any]:
+def _describe_space(space: gym.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
-        return {"Dict": [[key, _describe(member)] for key, member in space.items()]}
+        return {"Dict": [[key, _describe_space(member)] for key, member in space.items()]}
     if isinstance(space, spaces.Tuple):
-        return {"Tuple": list(map(_describe, space))}
+        return {"Tuple": list(map(_describe_space, space))}
     if isinstance(space, spaces.Discrete):
         return {"Discrete": {"n": int(space.n), "start": int(space.start)}}
     if isinstance(space, spaces.MultiDiscrete):
@@ -166,12 +166,12 @@ def _describe(space: gym.Space) -> dict[str, Any]:
     return {"Box": bounds | {"shape": space.shape, "dtype": str(space.dtype)}}
 
 
-def _rebuild(description: Mapping[str, Any]) -> gym.Space:
+def rebuild_space(description: Mapping[str, Any]) -> gym.Space:
     [(kind, content)] = description.items()
     if kind == "Dict":
-        return spaces.Dict([(key, _rebuild(member)) for key, member in content])
+        return spaces.Dict([(key, rebuild_space(member)) for key, member in content])
     if kind == "Tuple":
-        return spaces.Tuple(map(_rebuild, content))
+        return spaces.Tuple(map(rebuild_space, content))
     if kind == "Box":
         shape, dtype = tuple(content["shape"]), content["dtype"]
         number = float if np.dtype(dtype).kind == "f" else int

@@ -1,0 +1,132 @@
+"""Takes up a trial from what is in storage, whatever a kill or a failing disk has left of it."""
+
+import json
+import math
+from contextlib import suppress
+from typing import Any
+
+from ray.tune.experiment import Trial
+
+from rllib_ordinal.algorithms import checkpoints, internals
+from rllib_ordinal.cli.plan import Plan
+from rllib_ordinal.cli.progress import STEPS
+from rllib_ordinal.cli.records import FILE, Record, is_json, numbers
+from rllib_ordinal.cli.spaces import Choices
+from rllib_ordinal.cli.tree import lookup
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.storage import Damaged, Folder
+from rllib_ordinal.training import stored
+
+LOGS = {"result.json": 0, "progress.csv": 1}  # and their header lines
+
+
+def take_up(record: Record, drawn: Choices, plan: Plan) -> list[Folder]:
+    """Brings the record in line with the checkpoints, and gives those to go on from.
+
+    It writes nothing, and refuses a trial that was trained for another problem than `plan`'s.
+    """
+    if not record.folder.name.startswith(f"{plan.algorithm.__name__}_"):
+        was = record.folder.name.partition(f"_{record.run}")[0]
+        raise OrdinalError(
+            f"Cannot resume {record.folder}: its algorithm was {was}, and is now "
+            f"{plan.algorithm.__name__}. Put it back, or start a new run."
+        )
+    record.ours, record.choices = plan.ours, drawn | record.choices
+    saved = [each for each in checkpoints.numbered(record.folder) if _has_index(each)]
+    if not plan.ours:
+        if record.lost and saved:
+            raise Damaged(
+                f"{record.folder / FILE} is damaged, so nothing says which checkpoint is whole. "
+                "Start a new run from one with --restore."
+            )
+        return record.complete_checkpoints()
+    complete = checkpoints.complete_checkpoints(record.folder, to_resume=True)
+    if not complete:
+        if saved:
+            raise Damaged(
+                f"Every checkpoint in {record.folder} is damaged. To start this trial again, move "
+                "them away."
+            )
+        return []
+    newest = complete[-1]
+    if record.lost:
+        print(f"{record.folder / FILE} is damaged, and is rebuilt from {newest.name}.")
+        record.choices |= _choices_in(newest, drawn)
+    if record.lost or saved[-1].name != newest.name:
+        _go_back(record, newest, plan)
+    plan.require_fit(newest, plan.trial_config(record.choices))
+    return complete
+
+
+def resume(trial: Trial, record: Record, complete: list[Folder]) -> None:
+    """Tells Tune of the checkpoints in storage: it restores the newest, and prunes the rest."""
+    if not (found := checkpoints.numbered(record.folder)):
+        return
+    trial.storage.current_checkpoint_index = max(int(f.name.partition("_")[2]) for f in found)
+    for folder in found:
+        if not _has_index(folder):  # a kill cut its saving or its pruning short
+            folder.filesystem.delete_dir(folder.path)
+        elif not complete or folder.name > complete[-1].name:
+            print(f"{folder} is damaged or incomplete, and is passed over.")
+    for folder in complete:
+        # A kill may have come between a save and its entry in the record.
+        metrics = record.checkpoints.get(folder.name) or record.result | _index(folder)
+        internals.register_checkpoint(trial, folder, metrics)
+    if complete:
+        print(f"Resuming from {complete[-1]}")
+        _trim_logs(record.folder, metrics["training_iteration"])
+
+
+def _has_index(folder: Folder) -> bool:
+    return folder.size(checkpoints.INDEX) is not None
+
+
+def _index(checkpoint: Folder) -> dict[str, Any]:
+    return json.loads(checkpoint.read(checkpoints.INDEX))
+
+
+def _choices_in(checkpoint: Folder, drawn: Choices) -> Choices:
+    """What Optuna or PBT chose cannot be drawn again, but the stored policy has its settings."""
+    policy = stored.decode(checkpoints.description(checkpoint))
+    config = policy["settings"] | {key: policy[key] for key in ("env", "env_config") if policy[key]}
+    choices = {}
+    for path in (path for path, value in drawn.items() if is_json(value)):
+        with suppress(LookupError, TypeError):
+            choices[path] = lookup(config, path)
+    return choices
+
+
+def _go_back(record: Record, checkpoint: Folder, plan: Plan) -> None:
+    """Makes the record what it was at that checkpoint, so that lost work does not count as done."""
+    index = _index(checkpoint)
+    iteration = index["training_iteration"]
+    record.result = {"training_iteration": iteration, STEPS: index["steps"]}
+    for row in map(_row, _lines(record.folder, "result.json")):
+        if row.get("training_iteration") == iteration:
+            record.result = numbers(row)
+    if (value := record.result.get(plan.metric)) is not None:
+        record.rank = value if plan.settings.mode == "max" else -value
+
+
+def _lines(folder: Folder, name: str) -> list[bytes]:
+    """Without a torn last one."""
+    return folder.read(name).split(b"\n")[:-1] if folder.size(name) else []
+
+
+def _row(line: bytes) -> dict[str, Any]:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return {}
+
+
+def _trim_logs(folder: Folder, iteration: float) -> None:
+    """Drops a damaged end, and the iterations that will now run again."""
+    logs = {name: _lines(folder, name) for name in LOGS}
+    rows = logs["result.json"]
+    count = len(rows)
+    while count and _row(rows[count - 1]).get("training_iteration", math.inf) > iteration:
+        count -= 1
+    for name, lines in logs.items():
+        if folder.size(name):
+            folder.write(name, b"".join(line + b"\n" for line in lines[: count + LOGS[name]]))
