@@ -24,6 +24,7 @@ from rllib_ordinal.algorithms.evaluator import Evaluator
 from rllib_ordinal.algorithms.runner import Outcome
 from rllib_ordinal.algorithms.saving import SavingAlgorithm
 from rllib_ordinal.analysis.summary import as_results, summarise
+from rllib_ordinal.credentials import scrubbed
 from rllib_ordinal.replay.rows import Rows
 from rllib_ordinal.training import streams
 from rllib_ordinal.training.budget import SHARE, Budget, episodes_needed
@@ -173,7 +174,7 @@ class BaseAlgorithm(SavingAlgorithm):
         """Takes over the runners' metrics, and gives their failures."""
         if metrics := [outcome.metrics for outcome in outcomes if outcome.metrics]:
             self.metrics.aggregate(metrics, key=key)
-        failures = [outcome.failure for outcome in outcomes if outcome.failure]
+        failures = [scrubbed(outcome.failure) for outcome in outcomes if outcome.failure]
         self._failures += len(failures)
         return failures
 

@@ -23,7 +23,7 @@ class Evaluator:
         turn: int = 0,
         connectors: dict[str, Any] | None = None,
     ) -> None:
-        self._crew, self._config, self._seed, self.turn = crew, config, seed, turn
+        self.crew, self._config, self.seed, self.turn = crew, config, seed, turn
         self._connectors = connectors or {}
         self.outcomes: list[Outcome] = []
         """Every answer's failure and metrics."""
@@ -34,13 +34,13 @@ class Evaluator:
         return gather(partial(self._attempt, weights), count, tolerance)
 
     def _attempt(self, weights: Weights | None, count: int) -> Episodes:
-        crew, config = self._crew, self._config
+        crew, config = self.crew, self._config
         runners = crew.present()[:count]
         if runners != [0]:  # a time-out then costs, and waits for, one episode of each environment
             count = min(count, len(runners) * config.num_envs_per_env_runner)
         self.turn += 1
         shares = {runner: (count + i) // len(runners) for i, runner in enumerate(runners)}
-        rest = (self._seed, self.turn, weights is None)
+        rest = (self.seed, self.turn, weights is None)
         state = self._connectors | ({} if weights is None else {COMPONENT_RL_MODULE: weights})
         crew.send("evaluate", {runner: (share, *rest) for runner, share in shares.items()}, state)
         outcomes = crew.collect(config.evaluation_sample_timeout_s)

@@ -28,7 +28,8 @@ from rllib_ordinal.training.targets import aimed, charted, criterion_of, same_bu
 
 FINALISTS = 8
 _THOROUGH = 5  # times the episodes of an evaluation during training, at most
-_FEWEST_TO_CHART = 100
+_FEWEST_TO_CHART = _FOR_A_SCORE = 100
+_TO_CHECK = 0.15  # of the steps, at least
 
 
 @dataclass(eq=False)
@@ -61,7 +62,8 @@ class Finals:
         seed = first.config.seed
         seed = zlib.crc32(first.saved.run.encode()) if seed is None else seed
         self._rng = streams.stream(seed, streams.FINALS, 0, steps)
-        self._open: tuple[Finalist, Any, Evaluator] | None = None
+        self._evaluators: dict[Finalist, Evaluator] = {}
+        self._playing: Finalist | None = None
 
     def rank(self, metric: Callable[[dict[str, Any]], float] | None = None) -> list[Placing]:
         """Best first. `metric` reads a summary, and comes before the criterion."""
@@ -70,11 +72,12 @@ class Finals:
             return metric(summarise(entrant.criterion, entrant.seen)) if metric else 0.0
 
         many = len(self._finalists) > 1 or bool(metric)
-        each = self._steps * (0.35 if many else 0.5) / len(self._finalists)
+        each = self._steps * (1 / 3 if many else 1 / 2) / len(self._finalists)
         placings = [p for f in self._finalists for p in self._enter(f, each, bool(metric))]
         by_entrant = {placing.entrant: placing for placing in placings}
         best: dict[Finalist, Placing] = {}
-        for entrant in play_off(list(by_entrant), 0.45 * self._steps, measure):
+        steps = max((1 - _TO_CHECK) * self._steps - self._spent, self._steps / 3)
+        for entrant in play_off(list(by_entrant), steps, measure, self._seed()):
             placing = by_entrant[entrant]
             if entrant.episodes:
                 placing.score = score(entrant.criterion, entrant.episodes)
@@ -90,10 +93,11 @@ class Finals:
         (last, now), kept = _read(saved.checkpoint.folder / checkpoints.POLICY), _read(saved.kept)
         play, champion = partial(self._play, finalist), Champion()
         champion.contender, budget = kept, Budget(play, steps)
-        share = 1 / 3 if same_but_for_target(last, kept[0]) else 1 / 6
+        rivals = not same_but_for_target(last, kept[0])
+        share = 1 / 6 if rivals else 1 / 3
         count = budget.count(last, _THOROUGH * episodes_needed(criterion), share)
         last = aimed(criterion, last, budget.play, count)
-        seen = budget.play(last, count)
+        seen = budget.play(last, count if rivals else min(count, _FOR_A_SCORE))
         champion.consider(criterion, last, now, seen, budget)
         assert champion.weights is not None
         policies = [(champion.weights, champion.details["steps"], champion.details["score"])]
@@ -114,28 +118,40 @@ class Finals:
     def check(self, winner: Entrant) -> dict[str, Any]:
         """A summary of new episodes, beside random play."""
         criterion, needed = winner.criterion, episodes_needed(winner.criterion)
-        budget = Budget(winner.play, max(self._steps - self._spent, self._steps / 5), winner.length)
+        budget = Budget(
+            winner.play, max(self._steps - self._spent, _TO_CHECK * self._steps), winner.length
+        )
         own = budget.play(winner.weights, budget.count(winner.weights, _THOROUGH * needed, 3 / 4))
         random = budget.play(None, budget.count(None, needed))
         baselines = [beside(criterion, own, random, RANDOM_NAME)]
         return summarise(criterion, own) | {"baselines": baselines}
 
-    def _play(self, finalist: Finalist, weights: Weights | None, count: int) -> Episodes:
-        """Only one finalist's evaluation runners exist at a time."""
-        if self._open is None or self._open[0] is not finalist:
+    def _play(
+        self, finalist: Finalist, weights: Weights | None, count: int, seed: int | None = None
+    ) -> Episodes:
+        """Only one finalist's environments are open at a time."""
+        if finalist is not self._playing:
             self.close()
+        if finalist not in self._evaluators:
             config = finalist.config.get_evaluation_config_object()
-            group = internals.runner_group(config)
-            crew = Crew(group, config, on_return=lambda _: None)
-            self._open = finalist, group, Evaluator(crew, config, streams.seeds(self._rng, 1)[0])
-        episodes = self._open[2].play(weights, count)
+            crew = Crew(internals.runner_group(config=config), config, on_return=lambda _: None)
+            self._evaluators[finalist] = Evaluator(crew, config, 0)
+        self._playing, evaluator = finalist, self._evaluators[finalist]
+        evaluator.seed, evaluator.turn = self._seed() if seed is None else seed, 0
+        episodes = evaluator.play(weights, count)
         self._spent += int(episodes.lengths.sum())
         return episodes
 
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**62))
+
     def close(self) -> None:
-        if self._open:
-            self._open[1].stop()
-            self._open = None
+        if self._playing:
+            crew = self._evaluators[self._playing].crew
+            crew.group.stop()
+            if crew.remote:  # a local runner makes its environments again when it is next asked
+                del self._evaluators[self._playing]
+            self._playing = None
 
 
 def store(placing: Placing) -> None:

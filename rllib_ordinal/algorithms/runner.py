@@ -180,7 +180,7 @@ class ColumnRunner(SingleAgentEnvRunner):
             cap, noted = episode_cap(self._blueprint, pool), errors if self._tolerant else None
             played.append(play(agent, pool, count, seeds, cap, noted, at_random))
             return
-        internals.restart_episodes(self, seeds[0])
-        for _ in range(count):
+        for seed in streams.seeds(rng, count):
+            internals.restart_episodes(self, seed)
             episodes = super().sample(num_episodes=1, explore=False)
             played.append(whole_episodes(EpisodeReader(agent, pool.tiers, 0).read(episodes)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from rllib_ordinal.analysis.baselines import RANDOM, Steered, beside, name_of
 from rllib_ordinal.analysis.summary import summarise
+from rllib_ordinal.credentials import scrubbed
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import OrdinalError
@@ -60,10 +61,11 @@ def assess(
         own = greedy.episodes(count)
     if failed(own).all():
         raise greedy.errors[0]
-    if greedy.errors:
-        logger.warning("Episodes failed, and count as the worst tier: %r", greedy.errors[0])
+    failure = scrubbed(repr(greedy.errors[0])) if greedy.errors else None
+    if failure:
+        logger.warning("Episodes failed, and count as the worst tier: %s", failure)
     others = map(play_baseline, baselines)
     return summarise(agent.criterion, own) | {
-        "failure": repr(greedy.errors[0]) if greedy.errors else None,
+        "failure": failure,
         "baselines": list(map(partial(beside, agent.criterion, own), others, names)),
     }

@@ -17,6 +17,7 @@ from rllib_ordinal.cli.records import Record
 from rllib_ordinal.cli.tree import flatten
 from rllib_ordinal.cli.trials import describe
 from rllib_ordinal.cli.yaml_file import dump
+from rllib_ordinal.credentials import scrubbed
 
 
 class Finish(NamedTuple):
@@ -39,7 +40,9 @@ def conclude(plan: Plan, trials: list[Record], prefix: str, interrupted: bool) -
         try:
             finish = _finals(plan, standings.by_rank(found), by_id) or finish
         except Exception as error:  # the user's own code runs here, and training is safely stored
-            print(f"The final evaluation failed, so the policy is unchecked: {error!r}")
+            print(
+                f"The final evaluation failed, so the policy is unchecked: {scrubbed(repr(error))}"
+            )
     first = [by_id.pop(saved.trial_id) for saved in finish.order]
     ranked = first + list(by_id.values())
     best = ranked[0]

@@ -33,6 +33,8 @@ class Pool:
 
     failures: dict[int, Exception] | None = None
     """If set, a lane whose environment raises is noted here, and the other lanes go on."""
+    seeds: list[int] | None = None
+    """If set, the seed of each lane's next episode; evaluation sets them."""
 
     def __init__(
         self,
@@ -78,7 +80,8 @@ class Pool:
                 continue
             try:
                 if ended[lane]:
-                    observations[lane], _ = self.envs[lane].reset()
+                    seed = self.seeds[lane] if self.seeds else None
+                    observations[lane], _ = self.envs[lane].reset(seed=seed)
                     kinds[lane], ended[lane] = FIRST, False
                     continue
                 result = self.envs[lane].step(action)

@@ -26,7 +26,7 @@ class Champion:
         self.contender: tuple[Weights, int] | None = None
         """Its weights, and the step that they are from."""
         self._record: Episodes | None = None
-        self._spent, self._length = 0, 1.0
+        self._evaluations, self._spent, self._length = 0, 0, 1.0
 
     def evaluate(self, agent: Agent, play: Play, steps: int, count: int | None = None) -> Episodes:
         """`count` fresh episodes of `agent`, or as many as its question needs and `steps` allow.
@@ -34,7 +34,10 @@ class Champion:
         A quantile policy first has its target picked, on other episodes.
         """
         criterion, weights = agent.criterion, agent.get_state()
-        budget = Budget(play, SHARE * steps - self._spent, self._length)
+        self._evaluations += 1
+        # A long duel is paid off by degrees, so that the next evaluation still tells something.
+        allowance = max(SHARE * steps - self._spent, SHARE * steps / self._evaluations / 2)
+        budget = Budget(play, allowance, self._length)
         needed = episodes_needed(criterion)
         count = count or budget.count(weights, needed, share=1 / 2)
         weights = aimed(criterion, weights, budget.play, max(FEWEST, min(count, needed) // 2))
@@ -76,7 +79,7 @@ class Champion:
             "details": self.details,
             "contender": self.contender,
             "record": self._record and [*self._record.steps, self._record.lengths],
-            "budget": (self._spent, self._length),
+            "budget": (self._evaluations, self._spent, self._length),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -86,7 +89,7 @@ class Champion:
             return self.forget_episodes()
         self.contender, record = state["contender"], state["record"]
         self._record = record and Episodes(Step(*record[:-1]), record[-1])
-        self._spent, self._length = state["budget"]
+        self._evaluations, self._spent, self._length = state["budget"]
 
 
 def _duel(

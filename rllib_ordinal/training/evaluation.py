@@ -39,6 +39,7 @@ def play(
     """`count` episodes, greedy or of random legal actions. One is cut off at `max_steps`.
 
     Each lane's share is fixed beforehand: taking the first to finish would favour short ones.
+    Each episode has its own seed, so that policies played from the same `seeds` meet the same luck.
     With `errors`, what an environment raises goes there and its episode counts as `lost`. That
     lane then stops, so fewer episodes may come back; none that was begun is left out.
     """
@@ -72,8 +73,8 @@ def play(
                 pool.cut(lane)
             ages[ended] = 0
             owed, finished = owed - ended, finished + ended
-            pool.resting = (owed == 0).tolist()
-    pool.failures = None
+            pool.resting, pool.seeds = (owed == 0).tolist(), ((finished + seeds) % 2**31).tolist()
+    pool.failures = pool.seeds = None
     rows = recording.finish()
     if rows is None or not finished.any():
         return lost(broken)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from rllib_ordinal.criteria.base import Criterion, Episodes
-from rllib_ordinal.training.budget import FEWEST, Play, Weights, episodes_needed
+from rllib_ordinal.training.budget import FEWEST, Weights, episodes_needed
 from rllib_ordinal.training.comparison import compare, score
 
 _MOST = 25  # times the episodes that one evaluation needs, in one round
@@ -14,16 +14,19 @@ _MOST = 25  # times the episodes that one evaluation needs, in one round
 
 @dataclass(eq=False)
 class Entrant:
-    """`criterion` is in the state that `weights` hold; `length` is a guess of an episode's."""
+    """`criterion` is in the state that `weights` hold; `length` is a guess of an episode's.
+
+    `play` takes weights, a count and a seed.
+    """
 
     criterion: Criterion
     weights: Weights
-    play: Play
+    play: Callable[..., Episodes]
     length: float
     episodes: Episodes | None = None
 
-    def play_more(self, count: int) -> None:
-        new = self.play(self.weights, count)
+    def play_more(self, count: int, seed: int) -> None:
+        new = self.play(self.weights, count, seed)
         self.episodes = Episodes.join([self.episodes, new]) if self.episodes else new
         self.length = float(self.episodes.lengths.mean())
 
@@ -36,18 +39,20 @@ class Entrant:
 Metric = Callable[[Entrant], float]
 
 
-def play_off(entrants: list[Entrant], steps: float, metric: Metric) -> list[Entrant]:
+def play_off(entrants: list[Entrant], steps: float, metric: Metric, seed: int) -> list[Entrant]:
     """Best first, by sequential halving: each round's share of `steps` goes to half as many.
 
-    `metric` comes before the criterion.
+    All play from the same seeds, which takes much of the luck out of their differences. `metric`
+    comes before the criterion.
     """
     ranked, running = list(entrants), len(entrants)
     rounds = math.ceil(math.log2(running))
-    for _ in range(rounds):
+    for number in range(rounds):
         field = ranked[:running]
         fitting = int(steps / rounds / sum(entrant.length for entrant in field))
+        count = max(FEWEST, min(fitting, _MOST * episodes_needed(field[0].criterion)))
         for entrant in field:
-            entrant.play_more(max(FEWEST, min(fitting, _MOST * episodes_needed(entrant.criterion))))
+            entrant.play_more(count, seed + number)
         ranked[:running] = _in_order(field, metric)
         running = math.ceil(running / 2)
     return ranked

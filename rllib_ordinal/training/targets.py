@@ -43,7 +43,8 @@ def adopt_target(criterion: Criterion, weights: Weights) -> None:
 def aimed(criterion: Criterion, weights: Weights, play: Play, count: int) -> Weights:
     """`weights`, playing for the highest tier that they reach often enough when they play for it.
 
-    The search begins at the present target, and gives `count` episodes to each tier that it tries.
+    The search begins at the present target. Each tier that it tries gets `count` episodes, or
+    three times as many if it is within two standard errors of the chance that was asked for.
     """
     if not has_a_choice(criterion):
         return weights
@@ -51,11 +52,14 @@ def aimed(criterion: Criterion, weights: Weights, play: Play, count: int) -> Wei
     assert isinstance(own, AllThresholds)
     chances = (own.start_chances if own.measured is None else own.measured).copy()
     reached = partial(quantile_tier, quantile=own.quantile, side=own.side)
-    telling = count * min(own.quantile, 1 - own.quantile) >= _TELLING
+    bar = 1 - own.quantile
+    telling = count * min(bar, 1 - bar) >= _TELLING
     # Too few episodes can refute a belief, but not show that a higher tier is safe.
     low, high, tier = 0, len(chances) if telling else own.target + 1, own.target
     while high - low > 1:
         seen = _played_for(tier, len(chances), weights, play, count)
+        if telling and (seen[tier] - bar) ** 2 < 4 * bar * (1 - bar) / count:  # too close to call
+            seen = (seen + 2 * _played_for(tier, len(chances), weights, play, 2 * count)) / 3
         belief = min(chances[tier], 1.0)
         if telling or bdtr(round(seen[tier] * count), count, belief) < 0.05:
             chances[tier] = seen[tier]
