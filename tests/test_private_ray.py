@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 SCRIPT = """
-import os, sys, psutil, ray
+import gc, os, sys, psutil, ray
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from worlds import Cue, build
@@ -32,8 +32,12 @@ assert not ray.is_initialized() and not psutil.wait_procs(family, timeout=20)[1]
 assert not {key for key, _ in variables.items() ^ os.environ.items() if "RAY" in key}
 assert not os.path.exists(os.path.expanduser("~/.ray"))
 
-with private_ray.running():  # a new token, and the same registry
-    build("QQLearning", env="cue")
+try:  # with a new token, and the same registry
+    build("OrdinalDQN", env="cue", num_learners=1, replay_buffer_config={"capacity": 10**14})
+except Exception as error:
+    print(error)
+gc.collect()
+assert not ray.is_initialized()
 """
 
 
@@ -44,3 +48,4 @@ def test_no_ray_without_workers_and_a_private_one_until_stop(tmp_path, monkeypat
     command = [sys.executable, "-c", SCRIPT, tmp_path / "checkpoint"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert done.returncode == 0, done.stderr[-3000:]
+    assert "GiB of memory" in done.stdout

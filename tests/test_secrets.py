@@ -112,8 +112,9 @@ def test_checkpoints_and_policies_hold_no_secret(tmp_path):
 
 
 def test_the_command_stores_no_secret_even_from_an_error(rllib):
-    search = "    tiers: [0, 1]\n    num_env_runners: 1\n"
-    Path("x.yaml").write_text(FILE.format(run="OrdinalDQN", token=TOKEN) + search)
+    Path("x.yaml").write_text(
+        FILE.format(run="OrdinalQLearning", token=TOKEN) + "    tiers: [0, 1]\n"
+    )
     out = rllib("train file x.yaml --dry-run")
     out += rllib("train file x.yaml --set env_config.complains={grid_search:\\ [false,true]}", 1)
     assert "set RLLIB_SECRET_LOGIN_APIKEY" in out and "id=[secret]" in out and TOKEN not in out
@@ -126,12 +127,15 @@ def test_the_command_stores_no_secret_even_from_an_error(rllib):
 
 
 def test_a_stock_algorithm_trains_and_evaluates_with_a_variable(rllib, monkeypatch):
-    small = "    num_env_runners: 0\n    train_batch_size: 64\n    minibatch_size: 64\n"
+    small = (
+        "    seed: 0\n    num_env_runners: 0\n    train_batch_size: 64\n    minibatch_size: 64\n"
+    )
     Path("x.yaml").write_text(FILE.format(run="PPO", token="${LOCK_KEY}") + small)
     assert "Set the environment variable LOCK_KEY" in rllib("train file x.yaml", 2)
     monkeypatch.setenv("LOCK_KEY", TOKEN)  # after Ray has started, as on a cluster
     rllib("train file x.yaml")
-    assert json.loads(rllib("evaluate out/x --episodes 2 --json"))["episodes"] == 2
+    played = json.loads(rllib("evaluate out/x --episodes 40 --seed 0 --json"))
+    assert played["episode_len_min"] < played["episode_len_max"]  # a seed does not repeat one
     assert not leaks("out")
 
 

@@ -1,5 +1,9 @@
 """What an algorithm holds of its process and of Ray, from `setup` to `cleanup`."""
 
+import atexit
+import gc
+import traceback
+import weakref
 from typing import Any
 
 from ray.rllib.algorithms.algorithm import Algorithm
@@ -20,12 +24,17 @@ class HostedAlgorithm(Algorithm):
     def setup(self, config: Any) -> None:
         if config.num_env_runners or config.evaluation_num_env_runners or config.num_learners:
             self._ray_use = private_ray.Use()
+            atexit.register(_stop_workers, weakref.ref(self))
         try:
             secret_sharing.offer(vars(config))
             with internals.local_groups_without_ray(), credentials.scrubbing():
                 super().setup(config)
-        except BaseException:
-            self._leave_ray()
+        except BaseException as error:
+            if self._ray_use:
+                # A half-built learner group would call Ray when it is collected, and so start one.
+                traceback.clear_frames(error.__traceback__)
+                gc.collect()
+                self.cleanup()
             raise
 
     @classmethod
@@ -61,3 +70,9 @@ class HostedAlgorithm(Algorithm):
         if self._ray_use:
             self._ray_use.end()
             self._ray_use = None
+
+
+def _stop_workers(reference: weakref.ref[HostedAlgorithm]) -> None:
+    """At exit, before Ray ends: afterwards RLlib's learner group would start another."""
+    if (algorithm := reference()) and algorithm._ray_use and algorithm._ray_use.is_private:
+        algorithm.cleanup()

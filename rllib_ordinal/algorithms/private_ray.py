@@ -58,6 +58,10 @@ class Use:
                 self._uses[_session()] = set()
         self._uses.get(_session(), set()).add(self)
 
+    @property
+    def is_private(self) -> bool:
+        return self in self._uses.get(_session(), ())
+
     def end(self) -> None:
         for uses in self._uses.values():
             uses.discard(self)

@@ -19,7 +19,7 @@ from ray.rllib.utils.from_config import NotProvided
 
 from rllib_ordinal import credentials, names
 from rllib_ordinal.algorithms import secret_sharing
-from rllib_ordinal.algorithms.internals import registered_env
+from rllib_ordinal.algorithms.internals import registered_env, restart_episodes
 from rllib_ordinal.cli import records
 from rllib_ordinal.cli.kinds import typed
 from rllib_ordinal.cli.records import Record
@@ -208,6 +208,7 @@ class StockPolicy:
         returns, lengths, cut = [], [], 0
         for _ in range(episodes):
             (episode,) = runner.sample(num_episodes=1, explore=False)
+            restart_episodes(runner, None)  # or RLlib would seed every episode alike
             returns.append(float(episode.get_return()))
             lengths.append(len(episode))
             cut += len(episode) >= max_steps and not episode.is_terminated
