@@ -14,6 +14,7 @@ from test_cli_train import rllib as rllib
 from worlds import Cue, build, configure
 
 from rllib_ordinal import OrdinalError, QQLearning, credentials, load_policy
+from rllib_ordinal.cli.yaml_file import read_flag
 
 TOKEN = "".join(reversed("7f3a-eslaf-yllatot"))  # so that no traceback quotes it from this file
 FILE = """\
@@ -28,11 +29,18 @@ x:
 
 
 class Locked(Cue):
+    starts = []
+
     def __init__(self, login, space="discrete", complains=False):
         if login["apiKey"] != TOKEN:
             raise SystemExit(f"wrong key: {login}")
         super().__init__(space)
         self.complains = complains
+
+    def reset(self, **arguments):
+        start = super().reset(**arguments)
+        self.starts.append(self.cue)
+        return start
 
     def step(self, action):
         if self.complains:
@@ -76,6 +84,8 @@ def test_other_settings_stay():
 
 
 def test_references(monkeypatch):
+    with pytest.raises(OrdinalError, match="needs quotes"):
+        read_flag("{env_config: {token: ${KEY}}}", "--config")
     monkeypatch.setenv("WHO", "${me}")
     assert credentials.revealed(["${WHO}", "a ${WHO} $${WHO} $5"]) == ["${me}", "a ${me} ${WHO} $5"]
     with pytest.raises(OrdinalError, match="Set the environment variable NOBODY"):
@@ -127,15 +137,15 @@ def test_the_command_stores_no_secret_even_from_an_error(rllib):
 
 
 def test_a_stock_algorithm_trains_and_evaluates_with_a_variable(rllib, monkeypatch):
-    small = (
-        "    seed: 0\n    num_env_runners: 0\n    train_batch_size: 64\n    minibatch_size: 64\n"
-    )
+    small = ["num_env_runners: 0", "train_batch_size: 64", "minibatch_size: 64", "num_epochs: 1"]
+    small = "".join(f"    {line}\n" for line in small)
     Path("x.yaml").write_text(FILE.format(run="PPO", token="${LOCK_KEY}") + small)
     assert "Set the environment variable LOCK_KEY" in rllib("train file x.yaml", 2)
     monkeypatch.setenv("LOCK_KEY", TOKEN)  # after Ray has started, as on a cluster
     rllib("train file x.yaml")
-    played = json.loads(rllib("evaluate out/x --episodes 40 --seed 0 --json"))
-    assert played["episode_len_min"] < played["episode_len_max"]  # a seed does not repeat one
+    monkeypatch.setattr(Locked, "starts", [])
+    assert json.loads(rllib("evaluate out/x --episodes 20 --seed 0 --json"))["episodes"] == 20
+    assert set(Locked.starts) == {0, 1, 2}  # a seed does not repeat one episode
     assert not leaks("out")
 
 

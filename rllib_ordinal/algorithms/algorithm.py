@@ -98,7 +98,7 @@ class BaseAlgorithm(SavingAlgorithm):
         """Starts afresh in the same process, which spares a new trial the imports."""
         self.cleanup()
         # The old buffer and model must go first, or the new ones may not fit beside them.
-        vars(self).update(learner_group=None, env_runner_group=None, agent=None, _crews={})
+        self.__dict__.update(learner_group=None, env_runner_group=None, agent=None, _crews={})
         config = self.get_default_config().update_from_dict(new_config)
         config.validate()
         self._env_id, self.env_creator = self._get_env_id_and_creator(config.env, config)

@@ -75,6 +75,8 @@ def _read(source: bytes, name: str, lines: bool) -> tuple[Tree, Node | None]:
         context = f" ({error.context})" if error.context else ""
         if "\N{NO-BREAK SPACE}".encode() in source:  # pasted from a web page, and invisible
             context += ". The text has no-break spaces, which YAML does not take for spaces."
+        if b"${" in source and "flow" in context:
+            context += '. Within braces or brackets, "${NAME}" needs quotes.'
         raise OrdinalError(f"{place(error.problem_mark)}: {error.problem}{context}") from None
     except (YAMLError, ValueError, TypeError, KeyError) as error:  # the last three: `!!int x`
         raise OrdinalError(f"{name} is not YAML in UTF-8: {error}") from None
