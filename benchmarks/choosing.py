@@ -80,8 +80,8 @@ def searches(seeds: range, folder: Path) -> None:
     for seed in seeds:
         problem = {"seed": seed, "states": 150, "actions": 4, "outcomes": 6}
         name, own = "QQLearning", {"quantile": 0.25}
-        if seed % 2 == 0:
-            name, own = "OrdinalQLearning", {"tiers": WIN_OR_LOSE}  # type: ignore[dict-item]
+        if seed % 2 == 0:  # all but undiscounted, so that the criterion is the chance of winning
+            name, own = "OrdinalQLearning", {"tiers": WIN_OR_LOSE, "gamma": 0.9999}
         space = {"lr": {"loguniform": [0.05, 1]}, "epsilon": {"uniform": [0.02, 1]}}
         experiments[f"search{seed}"] = experiment(
             name, problem, 20_000, seed=seed, lr_decay_power=0, **space, **own

@@ -29,6 +29,7 @@ from rllib_ordinal.training.targets import aimed, charted, criterion_of, same_bu
 FINALISTS = 8
 _THOROUGH = 5  # times the episodes of an evaluation during training, at most
 _FEWEST_TO_CHART = _FOR_A_SCORE = 100
+_SMALL_SEARCH = 1_000_000  # steps
 _TO_CHECK = 0.15  # of the steps, at least
 
 
@@ -54,10 +55,15 @@ class Placing:
 
 
 class Finals:
-    """All of it takes about `SHARE` of the `steps` that the run was trained for."""
+    """All of it takes about `SHARE` of the `steps` that the run was trained for.
+
+    The play-off of a small search may take as many steps as that: close trials need thousands of
+    episodes to tell apart.
+    """
 
     def __init__(self, finalists: Sequence[Finalist], steps: int) -> None:
         self._finalists, self._steps, self._spent = finalists, SHARE * steps, 0
+        self._for_play_off = max(min(steps, _SMALL_SEARCH), self._steps / 2)
         first = finalists[0]
         seed = first.config.seed
         seed = zlib.crc32(first.saved.run.encode()) if seed is None else seed
@@ -76,13 +82,14 @@ class Finals:
         placings = [p for f in self._finalists for p in self._enter(f, each, bool(metric))]
         by_entrant = {placing.entrant: placing for placing in placings}
         best: dict[Finalist, Placing] = {}
-        steps = max((1 - _TO_CHECK) * self._steps - self._spent, self._steps / 3)
-        for entrant in play_off(list(by_entrant), steps, measure, self._seed()):
+        spent = self._spent
+        for entrant in play_off(list(by_entrant), self._for_play_off, measure, self._seed()):
             placing = by_entrant[entrant]
             if entrant.episodes:
                 placing.score = score(entrant.criterion, entrant.episodes)
             best.setdefault(placing.finalist, placing)
         ranked = list(best.values())
+        self._spent = spent + min(self._spent - spent, int(self._steps / 2))
         self._chart(ranked[0].entrant)
         return ranked
 
