@@ -198,3 +198,20 @@ def test_a_search_that_was_killed_loads_by_its_metric_and_not_by_older_finals(tm
     algos["b"].train()
     algos["b"].save_to_path(tmp_path / "b/checkpoint_1")
     assert load_policy(tmp_path).source.endswith("b/checkpoint_1/best_policy")
+
+
+def test_the_finals_prove_a_lead_that_training_could_not(tmp_path):
+    from rllib_ordinal.algorithms import finals, standings
+    from rllib_ordinal.storage import Folder
+
+    settings = {"env_config": {"arms": [[0, 0, 1], [0.1, 0, 0.9]]}, "tiers": [0, 1, 2]}
+    algo = build("OrdinalQLearning", env=Gamble, evaluation_duration=12, **settings)
+    for arm in (0, 1):
+        algo.set_weights({"default_policy": pulling(arm)})
+        algo.evaluate()
+    algo.save_to_path(tmp_path / "checkpoint_0")
+    assert load_policy(tmp_path).compute_single_action(0) == 1
+    config = algo.config.copy(copy_frozen=False)
+    finalist = finals.Finalist(standings.Saved.find(Folder(tmp_path)), config)
+    finals.store(*finals.Finals([finalist], 4000).rank())
+    assert load_policy(tmp_path).compute_single_action(0) == 0

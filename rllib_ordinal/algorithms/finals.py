@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ray import cloudpickle
+
 from rllib_ordinal.algorithms import checkpoints, internals
 from rllib_ordinal.algorithms.crew import Crew
 from rllib_ordinal.algorithms.evaluator import Evaluator
@@ -89,18 +91,19 @@ class Finals:
                 placing.score = score(entrant.criterion, entrant.episodes)
             best.setdefault(placing.finalist, placing)
         ranked = list(best.values())
+        # What a small search's play-off takes beyond its part is not taken from the check.
         self._spent = spent + min(self._spent - spent, int(self._steps / 2))
         self._chart(ranked[0].entrant)
         return ranked
 
     def _enter(self, finalist: Finalist, steps: float, last_too: bool) -> list[Placing]:
-        """The trial's last policy, unless the one that it kept beats that on fresh episodes."""
+        """The trial's last policy, unless the one that has looked best beats it on new episodes."""
         blueprint, saved = finalist.config.blueprint, finalist.saved
         criterion = criterion_class(blueprint.settings)(blueprint.tier_names, blueprint.settings)
-        (last, now), kept = _read(saved.checkpoint.folder / checkpoints.POLICY), _read(saved.kept)
+        last, now = _read(saved.checkpoint.folder / checkpoints.POLICY)
         play, champion = partial(self._play, finalist), Champion()
-        champion.contender, budget = kept, Budget(play, steps)
-        rivals = not same_but_for_target(last, kept[0])
+        champion.contender, budget = _contender(saved), Budget(play, steps)
+        rivals = champion.contender and not same_but_for_target(last, champion.contender[0])
         share = 1 / 6 if rivals else 1 / 3
         count = budget.count(last, _THOROUGH * episodes_needed(criterion), share)
         last = aimed(criterion, last, budget.play, count)
@@ -166,6 +169,13 @@ def store(placing: Placing) -> None:
     saved, blueprint = placing.finalist.saved, placing.finalist.config.blueprint
     details = {"score": placing.score, "steps": placing.steps, JUDGED: saved.saved_at}
     stored.save(saved.folder / checkpoints.BEST_POLICY, blueprint, placing.entrant.weights, details)
+
+
+def _contender(saved: Saved) -> tuple[Weights, int] | None:
+    """Training may have had too few episodes to prove it, and so to keep it as `best_policy`."""
+    champion = Champion()
+    champion.set_state(cloudpickle.loads(saved.checkpoint.read("state.pkl"))["champion"])
+    return champion.contender
 
 
 def _read(policy: Folder) -> tuple[Weights, int]:
