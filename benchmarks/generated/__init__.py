@@ -1,0 +1,1 @@
+"""Seeded small problems with exact answers, on which default settings are judged."""
