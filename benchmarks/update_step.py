@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import CARTPOLE, row
 from rllib_ordinal.models.descent import Descent
+from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.training.local import LocalRun
 
 
@@ -36,7 +37,7 @@ def update(width: int, batch: int, device: torch.device) -> Callable[[], object]
     run = LocalRun("OrdinalDQN", "CartPole-v1", tiers=CARTPOLE, **shape)
     network, rng = run.agent.model, np.random.default_rng(0)
     network.to(device)
-    inputs = network.inputs([rng.standard_normal((batch, 4), np.float32)])
+    inputs = network.inputs(Packed([rng.standard_normal((batch, 4), np.float32)], None))
     target = rng.dirichlet([1, 1], batch).T.astype(np.float32, order="C")
     columns = [rng.integers(2, size=batch), target, np.full((1, batch), 1 / batch, np.float32)]
     if not network.has_kernels:

@@ -9,6 +9,7 @@ from rllib_ordinal.compiled import compiled
 
 Array = Any
 """A numpy array or a torch tensor."""
+_LOWEST = -3e38
 
 
 def namespace(x: Array) -> Any:
@@ -43,6 +44,13 @@ def masked(scores: Array, mask: Array | None) -> Array:
     return scores if mask is None else namespace(scores).where(mask, scores, -np.inf)
 
 
+def best_of(scores: Array, mask: Array | None) -> Array:
+    """The place of the highest score within `mask`, and one within it even if all are NaN."""
+    if mask is not None:
+        scores = masked(namespace(scores).where(scores > _LOWEST, scores, _LOWEST), mask)
+    return scores.argmax(-1)
+
+
 def near_best(scores: Array, mask: Array | None, tolerance: float = 0.0) -> Array:
     """The entries of `mask` that score within `tolerance` of its best one."""
     scores = masked(scores, mask)
@@ -54,13 +62,13 @@ def near_best(scores: Array, mask: Array | None, tolerance: float = 0.0) -> Arra
 def _rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(x)):
         for j in range(len(centre)):
-            out[i, j] = (np.float32(x[i, j]) - centre[j]) * scale[j]
+            out[i, j] = (x[i, j] - centre[j]) * scale[j]
 
 
 def rescaled(x: Array, centre: np.ndarray, scale: np.ndarray) -> Array:
     """Rows less `centre`, times `scale`, in float32. Numpy is slow to broadcast short rows."""
     if not isinstance(x, np.ndarray):
-        return (cast(x, "float32") - like(centre, x)) * like(scale, x)
+        return cast((cast(x, centre.dtype.name) - like(centre, x)) * like(scale, x), "float32")
     out = np.empty(x.shape, np.float32)
     _rescale(np.ascontiguousarray(x), centre, scale, out)
     return out

@@ -13,6 +13,7 @@ import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
+from rllib_ordinal import names
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.tiers import ReturnTiers, parse_tiers
 
@@ -172,7 +173,8 @@ class Settings(Group):
     wrappers: list[Annotated[Any, AfterValidator(_wrapper)]] = []
     n_step: Steps = 1
     epsilon_unit: Literal["steps", "episodes"] = "steps"
-    explore_repeat: Size = 1
+    explore_repeat: Annotated[Size, Field(le=1_000_000)] | None = None
+    calm_episodes: Chance = 0.25
     optimistic_start: StrictBool = True
     rollout_fragment_length: Annotated[Any, AfterValidator(_or_auto)] = "auto"
     store_buffer_in_checkpoints: StrictBool = True
@@ -204,6 +206,15 @@ class Settings(Group):
         if replay.capacity < 64:
             yield Problem(("replay_buffer_config", "capacity"), "Must be at least 64.")
 
+    @property
+    def criterion_name(self) -> Any:
+        """That of the built-in criterion which `criterion` names, is, or derives from."""
+        given = self.criterion  # type: ignore[attr-defined]
+        try:
+            return getattr(names.find(given), "name", None)
+        except OrdinalError:
+            return given
+
     def _idle(self, why: str, *keys: str) -> Iterator[Problem]:
         for key in keys:
             if getattr(self, key) != type(self).model_fields[key].default:
@@ -224,11 +235,11 @@ class OrdinalSettings(Settings):
 
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()
-        if self.criterion in ("numeric", "changed_rewards"):
+        if self.criterion_name in ("numeric", "changed_rewards"):
             yield from self._idle(
                 "for a numeric criterion", "decision_rule", "terminal_tier", "avoid"
             )
-        elif self.criterion == "ordinal":
+        elif self.criterion_name == "ordinal":
             yield from self._idle("without criterion: numeric", "tier_rewards")
             if self.gamma == 1 and self.terminal_tier == "persists":
                 yield Problem(("gamma",), "Must be below 1, or no step before the last counts.")
@@ -258,9 +269,9 @@ class QuantileSettings(Settings):
             yield Problem(("gamma",), message)
         if self.return_tiers is not None and self.tiers is not None:
             yield Problem(("return_tiers",), "Give either tiers or return_tiers.")
-        if self.criterion == "all_thresholds":
+        if self.criterion_name == "all_thresholds":
             yield from self._idle("without criterion: two_timescale", "theta_start", "theta_lr")
-        elif self.criterion == "two_timescale":
+        elif self.criterion_name == "two_timescale":
             yield from self._idle("for criterion: two_timescale", "tie_tolerance")
 
 
@@ -277,7 +288,7 @@ def check_quantile(quantile: Any, side: str) -> None:
 class NetworkSettings(Settings):
     tabular = False
     network: NetworkShape = Field(NetworkShape(), alias="model_config")
-    lr: Schedule = 1e-3
+    lr: Schedule = [[0, 1e-3], [10_000, 1e-3], [30_000, 4e-4], [100_000, 2e-4]]
     epsilon: Schedule = [[0, 1.0], [10_000, 0.05]]
     train_batch_size_per_learner: Size = 64
     training_intensity: Positive | None = 32.0
@@ -290,11 +301,16 @@ class NetworkSettings(Settings):
     grad_clip: Positive | None = None
     grad_clip_by: Literal["global_norm", "value"] = "global_norm"
     adam_epsilon: Positive = 1e-8
-    td_error_loss_fn: Literal["huber", "mse"] = "huber"
+    td_error_loss_fn: Literal["auto", "huber", "mse"] = "auto"
     frame_stack: Annotated[Size, Field(le=64)] = 1
-    observation_scaling: Literal["bounds", "running", "none"] = "bounds"
+    observation_scaling: Literal["auto", "bounds", "running", "none"] = "auto"
+    weight_averaging: Chance = 0.1
     torch_threads: Size = 1
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def _without_squares(self) -> Iterator[Problem]:
+        if self.td_error_loss_fn == "mse":  # format 1 stored `huber` for every criterion
+            yield from self._idle("where the loss is a cross-entropy", "td_error_loss_fn")
 
 
 class TableSettings(Settings):
@@ -323,8 +339,8 @@ class OrdinalDQNSettings(NetworkSettings, OrdinalSettings):
 
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()
-        if self.criterion == "ordinal" and self.terminal_tier == "persists":
-            yield from self._idle("where the loss is a cross-entropy", "td_error_loss_fn")
+        if self.criterion_name == "ordinal" and self.terminal_tier == "persists":
+            yield from self._without_squares()
 
 
 class OrdinalQLearningSettings(TableSettings, OrdinalSettings):
@@ -354,8 +370,8 @@ class DeepQQLearningSettings(NetworkSettings, QuantileSettings):
 
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()
-        if self.criterion in ("all_thresholds", "two_timescale"):
-            yield from self._idle("where the loss is a cross-entropy", "td_error_loss_fn")
+        if self.criterion_name in ("all_thresholds", "two_timescale"):
+            yield from self._without_squares()
 
 
 SETTINGS: dict[str, type[Settings]] = {

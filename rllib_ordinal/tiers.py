@@ -27,6 +27,8 @@ class Tiers:
     """Named, ordered outcomes and the rule that grades a step."""
 
     reads_info = True
+    ranks_timeouts = False
+    """Whether a tier says in so many words that it is for time-outs, or not for them."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
@@ -119,6 +121,7 @@ class ConditionTiers(Tiers):
     def __init__(self, names: Sequence[str], conditions: Sequence[_Condition]) -> None:
         super().__init__(names)
         self.reads_info = any(condition.info for condition in conditions)
+        self.ranks_timeouts = any(condition.truncated is not None for condition in conditions)
         self._ordered = sorted(
             ((len(condition), rank, condition) for rank, condition in enumerate(conditions)),
             key=lambda entry: -entry[0],

@@ -264,8 +264,8 @@ def test_loading_runs_no_code_from_the_folder(tmp_path, monkeypatch):
     (tmp_path / "policy.json").write_text(json.dumps(index))
     with pytest.raises(OrdinalError, match="Import planted first"):
         load_policy(tmp_path)
-    (tmp_path / "policy.json").write_text(json.dumps(index | {"format_version": 2}))
-    with pytest.raises(OrdinalError, match="format 2.*Upgrade"):
+    (tmp_path / "policy.json").write_text(json.dumps(index | {"format_version": 99}))
+    with pytest.raises(OrdinalError, match="format 99.*Upgrade"):
         load_policy(tmp_path)
 
 

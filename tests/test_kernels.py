@@ -18,7 +18,7 @@ from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
 from rllib_ordinal.models import kernels, trunk
 from rllib_ordinal.models.descent import Descent
-from rllib_ordinal.models.observations import Observations
+from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.replay.tally import Tally
 from rllib_ordinal.training import network_fitter
 from rllib_ordinal.training.explorer import Explorer
@@ -44,16 +44,18 @@ def with_batch(space, rows, **settings):
     run = LocalRun("OrdinalDQN", showing(space), tiers=[0, 1, 2], **settings)
     run.agent.model.flat.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
     space.seed(0)
-    return run, run.agent.observations.pack([space.sample() for _ in range(rows)]).parts
+    packed = run.agent.observations.pack([space.sample() for _ in range(max(rows, 8))])
+    run.agent.model.observe(packed)
+    return run, Packed([part[:rows] for part in packed.parts], None, RNG.integers(9, size=rows))
 
 
-def gradient(run, parts, kernels=True):
-    network, rng, rows = run.agent.model, np.random.default_rng(1), len(parts[0])
+def gradient(run, packed, kernels=True):
+    network, rng, rows = run.agent.model, np.random.default_rng(1), len(packed.parts[0])
     network.has_kernels = kernels
     network.halves &= kernels
     descent = Descent(network, run.settings, "softmax")
     targets = rng.dirichlet(np.ones(3), rows)
-    descent.fit(network.inputs(parts), rng.integers(4, size=rows), targets, None, 0.0)
+    descent.fit(network.inputs(packed), rng.integers(4, size=rows), targets, None, 0.0)
     return descent.gradient
 
 
@@ -74,16 +76,21 @@ MIXED = spaces.Tuple([spaces.Discrete(40, start=-3), spaces.Box(0, 9, (2,)), spa
         (spaces.Box(0, 255, (6, 6, 3), np.uint8), {"separate_networks": True}, {}),
     ],
 )
-def test_kernels_give_what_torch_gives(space, shape, settings):
-    run, parts = with_batch(space, 64, model_config=shape, **settings)
+@pytest.mark.parametrize("horizon", [0, 9])
+def test_kernels_give_what_torch_gives(space, shape, settings, horizon):
+    run, packed = with_batch(space, 64, model_config=shape, **settings)
     network, actions = run.agent.model, RNG.integers(4, size=64)
-    expected = network.lookup(list(map(torch.tensor, parts)), traced=True)[0].numpy()
+    without_clock = network.lookup(packed)[0]
+    network.reshape(horizon)
+    np.testing.assert_allclose(network.lookup(packed)[0], without_clock, atol=1e-5)
+    network.flat.normal_(0, 0.1, generator=torch.Generator().manual_seed(1))
+    expected = network.lookup(packed, traced=True)[0].numpy()
     network._piece = 27  # so that the batch is put together from pieces
-    np.testing.assert_allclose(network.lookup(parts)[0], expected, atol=1e-5)
-    taken = network.evaluate(network.inputs(parts), actions=actions)
+    np.testing.assert_allclose(network.lookup(packed)[0], expected, atol=1e-5)
+    taken = network.evaluate(network.inputs(packed), actions=actions)
     np.testing.assert_allclose(taken[:, 0], expected[range(64), actions], atol=1e-5)
     torch.testing.assert_close(
-        gradient(run, parts), gradient(run, parts, False), atol=1e-5, rtol=1e-3
+        gradient(run, packed), gradient(run, packed, False), atol=1e-5, rtol=1e-3
     )
 
 
@@ -97,21 +104,21 @@ def test_kernels_give_what_torch_gives(space, shape, settings):
 )
 def test_bfloat16_is_near_float32_and_only_trains(space, settings):
     rows = settings["train_batch_size_per_learner"]
-    (low, parts), (full, _) = (
+    (low, packed), (full, _) = (
         with_batch(space, rows, precision=each, **settings) for each in ("bfloat16", "float32")
     )
-    exact = gradient(full, parts)
-    assert 1e-4 < (gradient(low, parts) - exact).norm() / exact.norm() < 0.2
-    values, network = full.agent.model.lookup(parts)[0], low.agent.model
-    assert 0 < abs(network.evaluate(network.inputs(parts), training=True) - values).max() < 0.01
-    np.testing.assert_array_equal(network.lookup(parts)[0], values)
+    exact = gradient(full, packed)
+    assert 1e-4 < (gradient(low, packed) - exact).norm() / exact.norm() < 0.2
+    values, network = full.agent.model.lookup(packed)[0], low.agent.model
+    assert 0 < abs(network.evaluate(network.inputs(packed), training=True) - values).max() < 0.01
+    np.testing.assert_array_equal(network.lookup(packed)[0], values)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_numpys_threads_never_take_turns_with_torchs(threads, monkeypatch):
     """That would make a batch of actions 200 times slower."""
-    run, parts = with_batch(BOX, 128, torch_threads=threads, precision="float32", **LARGE)
-    expected, dot, pools = gradient(run, parts, False), np.dot, []
+    run, packed = with_batch(BOX, 128, torch_threads=threads, precision="float32", **LARGE)
+    expected, dot, pools = gradient(run, packed, False), np.dot, []
     # SciPy and OpenCV bring pools of their own, which training does not use.
     libraries = ThreadpoolController().lib_controllers
     own = [library for library in libraries if "numpy" in library.filepath]
@@ -124,7 +131,7 @@ def test_numpys_threads_never_take_turns_with_torchs(threads, monkeypatch):
 
     monkeypatch.setattr(np, "dot", watched)
     with torch_threads(run.settings):
-        torch.testing.assert_close(gradient(run, parts), expected, atol=1e-5, rtol=1e-3)
+        torch.testing.assert_close(gradient(run, packed), expected, atol=1e-5, rtol=1e-3)
     assert set(pools) == ({1} if threads == 1 else set())
 
 
@@ -226,22 +233,22 @@ def test_following_a_network_leaves_no_nan_behind():
 
 
 def test_inference_mode_leaves_the_buffers_usable():
-    run, parts = with_batch(BOX, 3, model_config={"fcnet_activation": "tanh"})
+    run, packed = with_batch(BOX, 3, model_config={"fcnet_activation": "tanh"})
     with torch.inference_mode():
-        inside = run.agent.model.lookup(parts)[0]
-    assert_same(inside, run.agent.model.lookup(parts)[0])
+        inside = run.agent.model.lookup(packed)[0]
+    assert_same(inside, run.agent.model.lookup(packed)[0])
 
 
 def test_a_value_that_is_no_category_has_no_weights():
     """A checkpoint of another environment can put such values in the replay buffer."""
     space = spaces.MultiDiscrete([16, 16], start=[0, 5])
     values = np.array([[16, 5], [-1, 4], [1e6, -1e6], [2.5, 20], [15, 21]], "f")
-    parts, run = [values], with_batch(space, 1, train_batch_size_per_learner=5)[0]
+    packed, run = Packed([values], None), with_batch(space, 1, train_batch_size_per_learner=5)[0]
     network = run.agent.model
     assert network._indexed
-    by_torch = network.lookup(parts, traced=True)[0]
-    np.testing.assert_allclose(network.lookup(parts)[0], by_torch, atol=1e-6)
-    np.testing.assert_allclose(gradient(run, parts), gradient(run, parts, False), atol=1e-5)
+    by_torch = network.lookup(packed, traced=True)[0]
+    np.testing.assert_allclose(network.lookup(packed)[0], by_torch, atol=1e-6)
+    np.testing.assert_allclose(gradient(run, packed), gradient(run, packed, False), atol=1e-5)
 
 
 def test_a_stored_tier_past_the_last_is_refused():
@@ -288,7 +295,7 @@ def test_weights_can_move_to_shared_memory():
 
 def test_the_update_keeps_to_the_networks_device():
     """A stand-in for a GPU: torch refuses to mix tensors of the meta device with the CPU's."""
-    run, parts = with_batch(spaces.Tuple([MIXED, spaces.Box(0, 1, (6, 6, 3))]), 64, grad_clip=1)
+    run, packed = with_batch(spaces.Tuple([MIXED, spaces.Box(0, 1, (6, 6, 3))]), 64, grad_clip=1)
     network = run.agent.model
     network.to(torch.device("meta"))
     actions, target, share = (
@@ -296,7 +303,7 @@ def test_the_update_keeps_to_the_networks_device():
         for shape, kind in ((64, torch.int64), ((3, 64), None), ((1, 64), None))
     )
     descent = Descent(network, run.settings, "softmax")
-    error = descent.step(network.inputs(parts), actions, target, share, 1e-3)
+    error = descent.step(network.inputs(packed), actions, target, share, 1e-3)
     assert (error.device.type, error.shape) == ("meta", (1, 3, 64))
 
 
@@ -318,7 +325,7 @@ def test_exploration_is_even_over_legal_actions_and_over_ties():
     ).agent
     packed = agent.observations.pack([{"observation": -7, "action_mask": [1, 0, 1, 1]}] * 30_000)
     explorer = Explorer(agent, 30_000, RNG)
-    explorer.epsilon = 0.3
+    explorer.begin_round(RNG, 0.3)
     shares = np.bincount(explorer.act(packed)) / 30_000
     np.testing.assert_allclose(shares, [0.45, 0, 0.45, 0.1], atol=0.01)
     agent.criterion.shown = np.zeros((1, 3))

@@ -29,11 +29,18 @@ def test_avoid_refuses_a_small_risk_that_superiority_accepts(algorithm):
 
 
 @ORDINAL
-def test_only_the_numeric_criterion_is_bought_by_a_jackpot(algorithm):
+def test_superiority_is_not_bought_by_a_jackpot(algorithm):
     env = finite({0: [end((0.7, 0), (0.3, 9)), end((1, 1))]})
     assert trained(algorithm, env, 3000, tiers=[0, 1, 9]).compute_single_action(0) == 1
-    loss = {"td_error_loss_fn": "mse"} if algorithm == "OrdinalDQN" else {}
-    assert trained(algorithm, env, 3000, criterion="numeric", **loss).compute_single_action(0) == 0
+
+
+@ORDINAL
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_the_numeric_criterion_is_bought_by_a_jackpot_in_any_unit(algorithm, unit):
+    env = finite({0: [end((0.7, 0), (0.3, 9 * unit)), end((1, unit))]})
+    jackpot, sure = trained(algorithm, env, 3000, criterion="numeric").explain(0)
+    assert jackpot["chosen"]
+    assert [jackpot["score"] / unit, sure["score"] / unit] == pytest.approx([2.7, 1], rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -222,7 +229,8 @@ def test_schedules_by_step_and_by_episode():
 def test_repeated_actions_have_the_stated_lengths():
     agent = LocalRun("OrdinalDQN", "CartPole-v1", tiers=CARTPOLE, explore_repeat=3).agent
     explorer = Explorer(agent, 4000, np.random.default_rng(0))
-    explorer.epsilon, packed = 1, agent.observations.pack(np.zeros((4000, 4)))
+    explorer.begin_round(explorer.rng, 1)
+    packed = agent.observations.pack(np.zeros((4000, 4)))
     first, second = explorer.act(packed), explorer.act(packed)
     goes_on = (1 / 4 + 1 / 9) / (1 + 1 / 4 + 1 / 9)
     assert np.mean(first == second) == pytest.approx(goes_on + (1 - goes_on) / 2, abs=0.03)

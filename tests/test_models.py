@@ -12,7 +12,7 @@ from worlds import CARTPOLE, Counter, Cue
 from rllib_ordinal import OrdinalError
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.models.features import Features
-from rllib_ordinal.models.observations import Observations
+from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.training.local import LocalRun
 
 RNG = np.random.default_rng(0)
@@ -58,7 +58,12 @@ def plain_outputs(layers, x, shape, dueling, width):
             {"fcnet_activation": "silu", "encoder": Small},
             {"dueling": True},
         ),
-        ("OrdinalDQN", "huber", {"fcnet_hiddens": []}, {"criterion": "numeric", "grad_clip": 0.05}),
+        (
+            "OrdinalDQN",
+            "huber",
+            {"fcnet_hiddens": []},
+            {"criterion": "numeric", "grad_clip": 0.05, "td_error_loss_fn": "huber"},
+        ),
         (
             "OrdinalDQN",
             "mse",
@@ -80,6 +85,7 @@ def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings)
         tiers=[0, 1, 2, 3, 4],
         model_config=shape,
         train_batch_size_per_learner=11,
+        observation_scaling="none",
         **settings,
     )
     network, width = run.agent.model, run.agent.criterion.width
@@ -116,7 +122,7 @@ def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings)
         adam.step()
 
     descent = Descent(network, run.settings, run.agent.criterion.link)
-    descent.fit(network.inputs([x]), actions, targets, weights, 0.01)
+    descent.fit(network.inputs(Packed([x], None)), actions, targets, weights, 0.01)
     gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
     torch.testing.assert_close(descent.gradient, gradient, atol=1e-5, rtol=1e-3)
     expected = torch.cat([parameter.detach().flatten() for parameter in parameters])
@@ -127,7 +133,7 @@ def test_a_pickled_network_still_follows_its_weights():
     network = LocalRun("OrdinalDQN", Cue, env_config={"space": "image"}, tiers=[0, 1]).agent.model
     twin, images = (
         pickle.loads(pickle.dumps(network)),
-        [RNG.integers(255, size=(2, 5, 5, 4), dtype="u1")],
+        Packed([RNG.integers(255, size=(2, 5, 5, 4), dtype="u1")], None),
     )
     network.flat *= 2
     twin.set_state(network.get_state())
@@ -179,7 +185,7 @@ def test_bins_by_count_and_by_edges():
     x = RNG.normal(0, 2, (500, 4)).astype("f")
     digits = [np.digitize(x[:, i], e) for i, e in enumerate([[-2.4, 0, 2.4], [-1, 0.5], [0], [0]])]
     np.testing.assert_array_equal(
-        table.rows([x]), np.ravel_multi_index(digits, (4, 3, 2, 2), order="F")
+        table.rows(Packed([x], None)), np.ravel_multi_index(digits, (4, 3, 2, 2), order="F")
     )
     with pytest.raises(OrdinalError, match=r"\[1, 3\].*no bounds.*edges"):
         LocalRun("OrdinalQLearning", "CartPole-v1", tiers=CARTPOLE, bins=10)
@@ -196,7 +202,7 @@ def test_an_unseen_return_reads_the_nearest_in_its_state():
 
     def parts(*pairs):
         seen = [{"observation": state, "episode_return": total} for state, total in pairs]
-        return agent.observations.pack(seen).parts
+        return agent.observations.pack(seen)
 
     agent.model.observe(parts((-7, 1), (-7, 5), (-5, -3)))
     known = agent.model.rows(parts((-7, 1), (-7, 5), (-5, -3))).tolist()
@@ -209,7 +215,7 @@ def test_running_scaling_standardises():
     [part] = Observations(spaces.Box(-np.inf, np.inf, (3,)), 2).parts
     features, x = Features(part, "running", {}), RNG.normal([5, -900, 0], [1, 40, 0.01], (300, 3))
     for piece in np.array_split(x, 7):
-        features.observe(piece)
+        features.scaling.observe(piece)
     np.testing.assert_allclose(features(x), (x - x.mean(0)) / x.std(0), atol=1e-3)
 
 

@@ -52,6 +52,19 @@ def worth(observations):
     return np.sin(observations[:, :1] * 0.1 + observations[:, 1:] * np.arange(1, 5))
 
 
+def n_step_targets(run, ids, n, follows=lambda actions: 1.0):
+    replay = run.trainer.replay
+
+    def look(rows, actions):
+        share = None if actions is None else (follows(actions) * (actions >= 0))[:, None]
+        return worth(seen(replay, rows)), share
+
+    def backup(rows, following):
+        return run.agent.criterion.backup(replay.step(rows), following)
+
+    return postprocessing.targets(replay, ids, backup, look, n)
+
+
 @pytest.mark.parametrize("source", ["single", AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 @pytest.mark.parametrize("tiers", [(0, 1, 2, 3), NAMES])
 def test_n_step_targets_equal_a_plain_loop(source, tiers):
@@ -60,14 +73,14 @@ def test_n_step_targets_equal_a_plain_loop(source, tiers):
     ids, _ = replay.sample(RNG, 900)
     before, after = seen(replay, replay.column("previous", ids)), seen(replay, ids)
     np.testing.assert_array_equal(after - before, [[0, 1]] * 900)  # no step joins two episodes
-    targets = postprocessing.targets(
-        replay, ids, run.agent.criterion, lambda rows: worth(seen(replay, rows)), n
-    )
+    np.testing.assert_array_equal(replay.observations(ids).elapsed, after[:, 1])
+    targets = n_step_targets(run, ids, n, follows=lambda actions: actions != 0)
     lengths = set()
     for (episode, start), action, target in zip(
         before, replay.column("action", ids), targets, strict=True
     ):
         steps = log[episode][start : start + n]
+        steps = steps[: next((i for i in range(1, len(steps)) if steps[i][0] == 0), n)]
         assert action == steps[0][0]
         expected = sum(0.2 * 0.8**i * np.eye(4)[int(step[1])] for i, step in enumerate(steps))
         last = worth(np.array([[episode, start + len(steps)]]))[0]  # the true last observation
@@ -82,13 +95,10 @@ def test_n_step_targets_equal_a_plain_loop(source, tiers):
 
 def test_lambda_returns_equal_the_weighted_n_step_returns():
     run, _, _ = logged_run(gamma=0.9)
-    replay, criterion = run.trainer.replay, run.agent.criterion
-    ids, _ = replay.sample(RNG, 50)
+    ids, _ = run.trainer.replay.sample(RNG, 50)
 
     def targets(n, trace=1.0):
-        return postprocessing.targets(
-            replay, ids, criterion, lambda r: worth(seen(replay, r)), n, trace
-        )
+        return n_step_targets(run, ids, n, lambda actions: trace)
 
     expected = sum(0.4 * 0.6 ** (n - 1) * targets(n) for n in range(1, 7)) + 0.6**6 * targets(7)
     np.testing.assert_allclose(targets(7, 0.6), expected, atol=1e-12)

@@ -8,7 +8,6 @@ minigrid-ordinal-dqn:
     tiers:
       - {name: searching}
       - {name: arrived, terminated: true}
-    observation_scaling: running  # the "pixels" are small codes, not 0 to 255
     gamma: 0.95
     n_step: 3
     training_intensity: 8

@@ -8,8 +8,6 @@ taxi-ordinal-dqn:
       - {name: illegal, reward: -10}
       - {name: driving}
       - {name: delivered, terminated: true}
-    n_step: 1
-    lr: [[0, 0.001], [80000, 0.0001]]
     num_envs_per_env_runner: 16
     min_sample_timesteps_per_iteration: 20000
     evaluation_interval: 1

@@ -5,12 +5,31 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.replay.rows import FIRST, STEP, TERMINATED, TRUNCATED, Rows, is_graded
 from rllib_ordinal.tiers import Tiers, bad_reward
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.sampler import check_masks
+
+
+class StepCounter(VectorWrapper):
+    """Keeps `elapsed`, the steps taken in each environment's episode, up to date in place."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self.elapsed, self._ended = np.zeros(env.num_envs, np.int64), np.zeros(env.num_envs, bool)
+
+    def reset(self, **arguments: Any) -> Any:
+        self.elapsed[:], self._ended[:] = 0, False
+        return self.env.reset(**arguments)
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        self.elapsed[:] = np.where(self._ended, 0, self.elapsed + 1)
+        self._ended = result[2] | result[3]
+        return result
 
 
 class EpisodeReader:
@@ -46,10 +65,11 @@ class EpisodeReader:
             flags = (bool(kind[row] == TERMINATED), bool(kind[row] == TRUNCATED))
             tier[row] = self._tiers.grade(float(reward[row]), *flags, infos[row])
         observations = list(episode.get_observations())
-        parts, mask = agent.observations.pack(observations)
-        if (leaf := agent.observations.mask_leaf) and not np.isin(
-            [leaf.of(each) for each in observations], (0, 1)
-        ).all():
+        packed = agent.observations.pack(observations)
+        parts, mask, _ = packed
+        agent.check(packed, lambda row: kind[row] <= STEP)
+        leaf = agent.observations.mask_leaf if agent.blueprint.connectors else None
+        if leaf and not np.isin([leaf.of(each) for each in observations], (0, 1)).all():
             raise OrdinalError("A connector has changed the action mask. It must stay 0s and 1s.")
         check_masks(mask, kind)
         action = np.append(0, agent.actions.numbers(episode.get_actions())).astype(np.int16)

@@ -19,13 +19,11 @@ from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.envs.factory import make_env
-from rllib_ordinal.envs.view import OBSERVATION_KEY, STEP_KEY
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.models.observations import MASK_KEY, Packed
+from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.settings import check_quantile, scheduled
 from rllib_ordinal.storage import Folder
-from rllib_ordinal.tiers import RETURN_KEY
-from rllib_ordinal.training import onnx, stored
+from rllib_ordinal.training import inputs, onnx, stored
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.explorer import Explorer
 
@@ -33,7 +31,6 @@ from rllib_ordinal.training.explorer import Explorer
 logging.getLogger("ray._common.deprecation").addFilter(
     lambda record: "RLModule(config=[RLModuleConfig object])" not in record.getMessage()
 )
-_ARGUMENTS = {MASK_KEY: "action_mask", STEP_KEY: "step", RETURN_KEY: "episode_return"}
 
 
 class Policy(TorchRLModule):
@@ -63,7 +60,8 @@ class Policy(TorchRLModule):
         self.tier_names = blueprint.tier_names
         self.source = "this process"
         self.explorer: Explorer | None = None
-        self._view_keys = blueprint.view.keys
+        self.elapsed: np.ndarray | None = None
+        """While a runner samples, the steps taken in each of its environments' episodes."""
         self.adopt(agent)
 
     def adopt(self, agent: Agent) -> None:
@@ -95,7 +93,7 @@ class Policy(TorchRLModule):
         episode_return: Any = None,
     ) -> np.ndarray:
         """`compute_single_action` for a list of observations, or a vector env's batch."""
-        packed = self._pack(observations, action_mask, step, episode_return)
+        packed = inputs.pack(self.agent, observations, action_mask, step, episode_return)
         return self.agent.actions.table[self.agent.greedy(packed)]
 
     def explain(
@@ -113,7 +111,7 @@ class Policy(TorchRLModule):
         agent, packed = self.agent, self._pack_one(observation, action_mask, step, episode_return)
         values, mask = agent.options(packed)
         scores, chosen = agent.criterion.shown_scores(values, mask)[0], agent.greedy(packed)[0]
-        visits = agent.model.lookup(packed.parts)[1]
+        visits = agent.model.lookup(packed)[1]
         known = np.full(len(scores), True) if visits is None else visits[0] > 0
         if packed.mask is not None:
             known &= packed.mask[0]
@@ -132,57 +130,13 @@ class Policy(TorchRLModule):
         ]
 
     def _pack_one(self, observation: Any, *extras: Any) -> Packed:
-        return self._pack([observation], *(None if each is None else [each] for each in extras))
-
-    def _pack(self, observations: Any, mask: Any, step: Any, episode_return: Any) -> Packed:
-        reader, unmasked = self.agent.observations, False
-        if self._view_keys and not self._is_wrapped(observations):
-            given = {MASK_KEY: mask, STEP_KEY: step, RETURN_KEY: episode_return}
-            unmasked = mask is None and MASK_KEY in self._view_keys
-            observations = self._viewed(observations, given)
-        packed = reader.pack(observations)
-        if unmasked:  # a table still knows the legal actions: they are those that it has tried
-            visits = self.agent.model.lookup(packed.parts)[1]
-            if visits is None or not visits.any(-1).all():
-                raise self._lacks(MASK_KEY)
-        if mask is not None:
-            mask = np.asarray(mask) != 0
-            if mask.size != len(packed.parts[0]) * self.agent.actions.count:
-                raise OrdinalError(f"action_mask needs {self.agent.actions.count} entries a row.")
-            mask = mask.reshape(len(packed.parts[0]), -1)
-            packed = packed._replace(mask=mask if packed.mask is None else mask & packed.mask)
-        if packed.mask is not None and not packed.mask.any(-1).all():
-            raise OrdinalError("The action mask allows no action.")
-        return packed
-
-    def _is_wrapped(self, observations: Any) -> bool:
-        one = observations[0] if isinstance(observations, list) and observations else observations
-        return isinstance(one, Mapping) and one.keys() >= {OBSERVATION_KEY, *self._view_keys}
-
-    def _viewed(self, observations: Any, given: dict[str, Any]) -> list[dict[str, Any]]:
-        if not isinstance(observations, list | np.ndarray):
-            space = gym.vector.utils.batch_space(self.observation_space[OBSERVATION_KEY])
-            observations = list(gym.vector.utils.iterate(space, observations))
-        columns, count = {OBSERVATION_KEY: observations}, len(observations)
-        for key in self._view_keys:
-            if key == MASK_KEY:  # `_pack` applies the real one
-                columns[key] = np.ones((count, self.agent.actions.count), np.int8)
-            elif given[key] is None:
-                raise self._lacks(key)
-            else:
-                columns[key] = np.broadcast_to(given[key], count)
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def _lacks(self, key: str) -> OrdinalError:
-        return OrdinalError(
-            f"This policy needs {_ARGUMENTS[key]}. Pass it as an argument, or take observations "
-            "from policy.wrap(env)."
-        )
+        listed = (None if each is None else [each] for each in extras)
+        return inputs.pack(self.agent, [observation], *listed)
 
     def wrap(self, env: gym.Env) -> gym.Env:
         """Adds to a plain environment what the policy was trained with."""
         self._refuse_connectors()
-        return self.agent.blueprint.wrap(env)
+        return inputs.wrap(self.agent, env)
 
     def make_env(self, **arguments: Any) -> Any:
         """The plain environment that the policy was trained on."""
@@ -241,11 +195,20 @@ class Policy(TorchRLModule):
         packed, explorer = self._read(batch), self.explorer
         if explorer is None or explorer.size != len(packed.parts[0]):  # not called by our runner
             explorer = Explorer(self.agent, len(packed.parts[0]), np.random.default_rng())
-            explorer.epsilon = scheduled(self.agent.blueprint.settings.epsilon, t)
+            explorer.begin_round(explorer.rng, scheduled(self.agent.blueprint.settings.epsilon, t))
+        elif self.elapsed is not None:
+            explorer.begin_episodes(self.elapsed == 0)
         return self._as_actions(explorer.act(packed))
 
     def _read(self, batch: dict[str, Any]) -> Packed:
         arrays = tree.map_structure(to_numpy, batch[Columns.OBS])
+        if self.elapsed is not None:
+            return self.agent.observations.pack(arrays)._replace(elapsed=self.elapsed)
+        if self.agent.needs_clock:
+            step = batch.get(Columns.T)
+            return inputs.pack(
+                self.agent, arrays, None, step if step is None else to_numpy(step), None
+            )
         return self.agent.observations.pack(arrays)
 
     def _as_actions(self, numbers: np.ndarray) -> dict[str, Any]:
@@ -264,8 +227,8 @@ class Policy(TorchRLModule):
         self.set_state({key: to_numpy(value) for key, value in state_dict.items()})
 
     def to(self, device: Any) -> "Policy":
-        if device is not None and not self.agent.blueprint.settings.tabular:
-            self.agent.model.to(torch.device(device))
+        if device is not None:
+            self.agent.to(torch.device(device))
             self.adopt(self.agent)
         return self
 

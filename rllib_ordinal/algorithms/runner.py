@@ -15,8 +15,9 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_ordinal.algorithms import internals
-from rllib_ordinal.algorithms.episodes import EpisodeReader
+from rllib_ordinal.algorithms.episodes import EpisodeReader, StepCounter
 from rllib_ordinal.criteria.base import Episodes
+from rllib_ordinal.envs.lanes import keep_infos
 from rllib_ordinal.envs.pool import NativePool
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.training import streams
@@ -77,7 +78,8 @@ class ColumnRunner(SingleAgentEnvRunner):
             raise OrdinalError("Connectors and episode callbacks need single environments here.")
         else:
             vector = gym.vector.SyncVectorEnv([partial(lambda env: env, env) for env in pool.envs])
-        self.env, self.num_envs = DictInfoToList(vector), pool.size
+        self._counter = StepCounter(keep_infos(vector))
+        self.env, self.num_envs = DictInfoToList(self._counter), pool.size
         self._sampler: Sampler | None = None
         self._reader: EpisodeReader | None = None
         internals.restart_episodes(self, None)
@@ -101,7 +103,16 @@ class ColumnRunner(SingleAgentEnvRunner):
 
     def sample(self, **kwargs: Any) -> Any:
         self._sampler = self._reader = None  # their episodes cannot go on after this
-        return super().sample(**kwargs)
+        self.module.explorer = None
+        return self._sample_episodes(**kwargs)
+
+    def _sample_episodes(self, **kwargs: Any) -> Any:
+        """RLlib's own loop, which does not tell a module how far each episode has got."""
+        self.module.elapsed = self._counter.elapsed
+        try:
+            return super().sample(**kwargs)
+        finally:
+            self.module.elapsed = None
 
     def sample_rows(self, orders: Orders, state: dict[str, Any] | None = None) -> Outcome:
         """One round of exploration, after taking on `state`."""
@@ -162,9 +173,9 @@ class ColumnRunner(SingleAgentEnvRunner):
         if self._reader is None or orders.restart:
             self._reader = EpisodeReader(agent, self.pool.tiers, worker * LANES_PER_WORKER)
             internals.restart_episodes(self, streams.seeds(rng, 1)[0])
-        self.module.explorer = Explorer(agent, self.num_envs, rng)
-        self.module.explorer.epsilon = orders.epsilon
-        return self._reader.read(super().sample(num_timesteps=orders.steps, explore=True))
+            self.module.explorer = Explorer(agent, self.num_envs, rng)
+        self.module.explorer.begin_round(rng, orders.epsilon, self._counter.elapsed)
+        return self._reader.read(self._sample_episodes(num_timesteps=orders.steps, explore=True))
 
     def _play(
         self,
@@ -182,5 +193,5 @@ class ColumnRunner(SingleAgentEnvRunner):
             return
         for seed in streams.seeds(rng, count):
             internals.restart_episodes(self, seed)
-            episodes = super().sample(num_episodes=1, explore=False)
+            episodes = self._sample_episodes(num_episodes=1, explore=False)
             played.append(whole_episodes(EpisodeReader(agent, pool.tiers, 0).read(episodes)))

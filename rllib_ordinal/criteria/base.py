@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, masked
+from rllib_ordinal.arrays import Array, best_of
 
 
 class Step(NamedTuple):
@@ -50,13 +50,22 @@ class Criterion:
     W values. `scores` is also traced for ONNX, so it keeps to what numpy and torch share.
     """
 
+    name: ClassVar[str | None] = None
+    """Of a built-in criterion, whose rules for settings its subclasses keep."""
     width: int = 1
     link: Literal["identity", "softmax", "sigmoid"] = "identity"
     """What a network's outputs pass through. Its loss is the matching one: squared error (or
     Huber's), cross-entropy, or binary cross-entropy."""
+    risks: int = 0
+    """So many of the last values are chances of their own, which a softmax leaves out."""
     needs_tiers: ClassVar[bool] = True
     reads_rewards: ClassVar[bool] = True
     """If off, a table need not tell apart steps that differ only in their reward."""
+    reads_tiers: bool = True
+    """If on, a time-out that the tiers rank ends the episode, and the step count is state."""
+    persistence: float = 0.0
+    """After a step that changes nothing, so much of a network's target assumes the same action
+    again. That keeps the best action and widens its lead (after Bellemare et al., 2016)."""
     curiosity: ClassVar[float] = 0
     """An exploring table adds this many made-up tries of each action, worth `initial`."""
 
@@ -79,11 +88,21 @@ class Criterion:
 
     def best_actions(self, values: Array, mask: Array | None) -> Array:
         """The number of the best legal action [B]; the first of equals."""
-        return masked(self.scores(values, mask), mask).argmax(-1)
+        return best_of(self.scores(values, mask), mask)
+
+    def candidates(self, values: Array, visits: Array | None, mask: Array | None) -> Array | None:
+        """The actions of `mask` that are scored at all. A table gives its `visits` [B, A]."""
+        return mask
 
     def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
         """A state's values [B, W]: `valuer`'s, for the action that is best under `chooser`."""
         return valuer[np.arange(len(valuer)), self.best_actions(chooser, mask)]
+
+    def follows(self, chooser: np.ndarray, mask: Any, actions: np.ndarray) -> np.ndarray:
+        """For each value [B, W], whether `successor` reads it from the one of `actions` [B]."""
+        taken = actions[:, None] == np.arange(chooser.shape[1])
+        marks = np.broadcast_to(taken[..., None], chooser.shape).astype(chooser.dtype)
+        return self.successor(chooser, marks, mask) >= 1
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
         """What `count` exploring episodes each play for, if not for the usual thing."""
@@ -95,8 +114,11 @@ class Criterion:
         """`scores` for states whose episodes play for `goals` [B]."""
         raise NotImplementedError
 
+    def prepare(self, step: Step) -> None:
+        """Sees each round's new steps before they are learned from."""
+
     def observe(self, step: Step, start_values: Callable[[], np.ndarray]) -> None:
-        """Sees each round's new steps; `start_values()` gives its start states' values [n, W]."""
+        """Sees them afterwards; `start_values()` gives the round's start states' values [n, W]."""
 
     def shown_scores(self, values: np.ndarray, mask: Any) -> np.ndarray:
         """The scores in the units that people read."""

@@ -1,5 +1,6 @@
 """The numeric baselines: standard Q-learning and DQN, and the paper's changed rewards."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from rllib_ordinal.errors import Problem, SettingsError
 class Numeric(Criterion):
     """The expected discounted sum of the environment's rewards, or of `tier_rewards`."""
 
+    name = "numeric"
     needs_tiers = False
 
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
@@ -22,12 +24,35 @@ class Numeric(Criterion):
             message = f"Give one reward for each of the tiers {self.tier_names}."
             raise SettingsError([Problem(("tier_rewards",), message)])
         self._prices = None if prices is None else np.array(prices)
+        self.reads_tiers = prices is not None
+        self._rescales = not settings.tabular
+        self._unit, self._sizes = 1.0, np.zeros(2)  # the count of rewards, and their squares
+
+    def _rewards(self, step: Step) -> np.ndarray:
+        return step.reward if self._prices is None else self._prices[step.tier]
+
+    def prepare(self, step: Step) -> None:
+        """A network learns values in a unit near the rewards' size, since it can fit no other."""
+        if self._rescales and len(rewards := self._rewards(step)):
+            self._sizes += np.count_nonzero(rewards), rewards @ rewards
+            size = math.sqrt(self._sizes[1] / max(self._sizes[0], 1))
+            if size and not 1 / 4 <= size / self._unit <= 4:
+                self._unit = size
+
+    def shown_scores(self, values: np.ndarray, mask: Any) -> np.ndarray:
+        return self.scores(values, mask) * self._unit
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {"unit": np.array(self._unit), "sizes": self._sizes.copy()}
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        self._unit, self._sizes = float(state.get("unit", 1)), state.get("sizes", np.zeros(2)) + 0
 
     def scores(self, values: Array, mask: Array | None) -> Array:
         return values[..., 0]
 
     def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
-        reward = step.reward if self._prices is None else self._prices[step.tier]
+        reward = self._rewards(step) / self._unit
         return reward[:, None] + self.gamma * ~step.terminated[:, None] * following
 
     def explain(self, values: np.ndarray) -> dict[str, Any]:
@@ -37,6 +62,7 @@ class Numeric(Criterion):
 class ChangedRewards(Numeric):
     """CR, section 5.1 of Zap et al.: the same order of rewards, as (r - min r) / 100."""
 
+    name = "changed_rewards"
     needs_tiers = True
 
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
@@ -47,3 +73,4 @@ class ChangedRewards(Numeric):
             message = "Changed rewards need tier_rewards, or tiers that are reward values."
             raise SettingsError([Problem(("tier_rewards",), message)]) from None
         self._prices = (prices - prices.min()) / 100
+        self.reads_tiers, self._rescales = True, False  # their small size is the point

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.arrays import Array, like, masked, near_best
+from rllib_ordinal.criteria import pace
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ranking import RankedByQuantile
 from rllib_ordinal.tiers import quantile_tier
 
 _DOUBT = 0.1  # in logits
+_BLUR = 1e-3  # of an ending's worth, which goes by its rank when in haste
 _RARE = 0.1  # exploration attends most to the tiers that have about this chance
 
 
@@ -27,6 +29,8 @@ class Quantile(RankedByQuantile):
         self.start = np.zeros(self.width)
         """The values of the start state, averaged over recent episodes."""
         self._starts_seen = 0
+        self.haste = False
+        """Whether each step costs a hair, which exact values need in order not to wait for ever."""
 
     @property
     def target(self) -> int:
@@ -40,7 +44,19 @@ class Quantile(RankedByQuantile):
     def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
         """An episode that is cut off has ended too: the step count is part of the state."""
         ended = step.terminated | step.truncated
-        return np.where(ended[:, None], self.payoff(step.tier), following)
+        payoff = self.payoff(step.tier)
+        if self.haste:
+            # Any ending is worth something and a better one more, which settles ties on the way.
+            payoff = payoff + self._blur * (self._rank(step) - payoff)
+            following = following * (1 - 0.01 / self.settings.max_episode_length)
+        return np.where(ended[:, None], payoff, following)
+
+    def _rank(self, step: Step) -> np.ndarray:
+        return (step.tier[:, None] + 1) / len(self.tier_names)
+
+    @property
+    def _blur(self) -> float:
+        return self.settings.tie_tolerance or _BLUR
 
     def initial(self) -> np.ndarray:
         return np.full(self.width, float(self.settings.optimistic_start))
@@ -54,10 +70,12 @@ class Quantile(RankedByQuantile):
         return {"quantile": self.quantile, "side": self.side, "tier": self.target}
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return {"start": self.start.copy(), "starts_seen": np.array(self._starts_seen)}
+        counts = {"starts_seen": np.array(self._starts_seen), "haste": np.array(self.haste)}
+        return {"start": self.start.copy()} | counts
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         self.start, self._starts_seen = state["start"].copy(), int(state["starts_seen"])
+        self.haste = bool(state.get("haste", False))
 
 
 class AllThresholds(Quantile):
@@ -66,6 +84,7 @@ class AllThresholds(Quantile):
     Each threshold is backed up through its own best action, so one run answers every quantile.
     """
 
+    name = "all_thresholds"
     curiosity = 2
 
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
@@ -88,6 +107,24 @@ class AllThresholds(Quantile):
         return self._target
 
     @property
+    def paced(self) -> bool:
+        """Whether the chances are followed by the values that `pace` describes."""
+        return self.width > len(self._thresholds)
+
+    @paced.setter
+    def paced(self, paced: bool) -> None:
+        self.width = len(self._thresholds) * (1 + paced) + paced
+
+    def initial(self) -> np.ndarray:
+        return pace.initial(self.width // 2) if self.paced else super().initial()
+
+    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+        if not self.paced:
+            return super().backup(step, following)
+        ended = step.terminated | step.truncated
+        return pace.targets(ended, self.payoff(step.tier), self._rank(step), following)
+
+    @property
     def start_chances(self) -> np.ndarray:
         """The learned best chance of each tier or better."""
         return np.concatenate([[1.0], self.start])
@@ -95,32 +132,49 @@ class AllThresholds(Quantile):
     def commit(self, quantile: float) -> None:
         """Plays from now on for the best tier at `quantile`, or to leave the worst tier."""
         self.quantile = quantile
-        # Learned chances only tend to 0 and 1.
         chances = self.start_chances if self.measured is None else self.measured
-        certain = np.where(chances > 1 - self._tolerance, 1, chances)
-        possible = np.where(certain < self._tolerance, 0, certain)
-        self._target = max(1, quantile_tier(possible, quantile, self.side))
+        self._target = max(1, quantile_tier(self._rounded(chances), quantile, self.side))
         # A rarer tier takes more episodes to judge, but one that is out of reach is worth few.
         ratio = np.maximum(self.start, 1e-6) / _RARE
         need = np.minimum(ratio**2, ratio**-0.5) + 0.02
         need[self._target - 1] += need.sum() / 6
         self._goal_odds = need.cumsum()
 
+    def _rounded(self, chances: np.ndarray) -> np.ndarray:
+        """Learned chances only tend to 0 and 1."""
+        margin = self._blur if self.haste and self.measured is None else self._tolerance
+        return np.where(chances > 1 - margin, 1, np.where(chances < margin, 0, chances))
+
     def payoff(self, tier: np.ndarray) -> np.ndarray:
         return tier[:, None] >= self._thresholds
 
     def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
+        if self.paced:
+            values, legal = chooser.swapaxes(1, 2), None if mask is None else mask[:, None]
+            chances, paces = np.split(values[:, :-1], 2, 1)
+            scores = pace.scores(chances, paces, values[:, -1:], legal, self.settings.tie_tolerance)
+            best = scores.argmax(-1)
+            chosen = np.concatenate([best, best, best[:, :1]], 1)
+            return np.take_along_axis(valuer, chosen[:, None], 1)[:, 0]
         legal = masked(chooser, None if mask is None else mask[..., None])
         if chooser is valuer:
             return legal.max(1)
         return np.take_along_axis(valuer, legal.argmax(1)[:, None], 1)[:, 0]
 
     def _play(self, chance: Array, values: Array, weights: Array, mask: Array | None) -> Array:
-        """Once the target is safe or lost, actions tie on it and the nearer thresholds decide."""
+        """Once the target is safe or lost, actions tie on it and the nearer thresholds decide.
+
+        In haste the chance holds the tie-break itself: waiting keeps all thresholds within reach.
+        """
+        if self.haste:
+            return chance
         return masked((values * weights).sum(-1), near_best(chance, mask, self._tolerance))
 
     def scores(self, values: Array, mask: Array | None) -> Array:
         column = self._target - 1
+        if self.paced:
+            own = values[..., column], values[..., column + self.width // 2], values[..., -1]
+            return pace.scores(*own, mask, self.settings.tie_tolerance)
         return self._play(values[..., column], values, like(self._closeness[column], values), mask)
 
     def goal_scores(
@@ -129,6 +183,9 @@ class AllThresholds(Quantile):
         chance = values[np.arange(len(goals)), :, goals]
         if not self.settings.tabular:  # no visit counts: jitter lets near rivals be tried instead
             chance += _DOUBT * chance * (1 - chance) * rng.standard_normal(chance.shape, np.float32)
+        if self.paced:
+            paces = values[np.arange(len(goals)), :, goals + self.width // 2]
+            return pace.scores(chance, paces, values[..., -1], mask, self.settings.tie_tolerance)
         return self._play(chance, values, self._closeness[goals][:, None], mask)
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -136,7 +193,8 @@ class AllThresholds(Quantile):
         return self._goal_odds.searchsorted(rng.random(count) * self._goal_odds[-1])
 
     def observe(self, step: Step, start_values: Callable[[], np.ndarray]) -> None:
-        self._track_start(start_values(), window=min(1 + self._starts_seen / 20, 5000))
+        chances = start_values()[:, : len(self._thresholds)]
+        self._track_start(chances, window=min(1 + self._starts_seen / 20, 5000))
         self.measured = None
         self.commit(self.quantile)
 
@@ -145,7 +203,8 @@ class AllThresholds(Quantile):
 
     def explain(self, values: np.ndarray) -> dict[str, Any]:
         """`tiers` are the steps of `at_least`, each of whose entries has its own best play."""
-        best = np.minimum.accumulate(np.concatenate([[1.0], values]))
+        best = np.minimum.accumulate(np.concatenate([[1.0], values[: len(self._thresholds)]]))
+        best = self._rounded(best) if self.haste else best
         return {
             "tiers": dict(zip(self.tier_names, (-np.diff(best, append=0)).tolist(), strict=True)),
             "at_least": dict(zip(self.tier_names, best.tolist(), strict=True)),
@@ -156,9 +215,9 @@ class AllThresholds(Quantile):
 
     def get_state(self) -> dict[str, np.ndarray]:
         own = {} if self.measured is None else {"measured": self.measured.copy()}
-        return super().get_state() | own
+        return super().get_state() | own | {"paced": np.array(self.paced)}
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         super().set_state(state)
-        self.measured = state.get("measured")
+        self.measured, self.paced = state.get("measured"), bool(state.get("paced", False))
         self.commit(self.quantile)

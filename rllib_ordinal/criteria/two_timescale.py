@@ -18,6 +18,8 @@ class TwoTimescale(Quantile):
     as the upper one, which a sigmoid can fit, and the 1 is taken off what is reported.
     """
 
+    name = "two_timescale"
+
     def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
         super().__init__(tier_names, settings)
         self.theta = min(float(settings.theta_start), len(tier_names) - 1.0)

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from rllib_ordinal import credentials, names
+from rllib_ordinal.envs.lanes import copying
 from rllib_ordinal.errors import OrdinalError
 
 
@@ -51,6 +52,8 @@ def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
             )
         wrapper = names.find(name, gym.Wrapper if isinstance(name, str) else None)
         arguments = credentials.revealed(arguments)
+        if wrapper is gym.wrappers.FrameStackObservation:
+            env = copying(env)
         # YAML has no tuples, and Gymnasium insists on them for shapes.
         parameters = inspect.signature(wrapper).parameters
         tuples = {

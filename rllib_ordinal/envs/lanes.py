@@ -1,5 +1,7 @@
 """Presents a vector env's members as single environments, so that ordinary wrappers apply."""
 
+import copy
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -16,6 +18,34 @@ def _info_of(infos: dict[str, Any], index: int) -> dict[str, Any]:
         for key, value in infos.items()
         if key[:1] != "_" and (f"_{key}" not in infos or infos[f"_{key}"][index])
     }
+
+
+def copying(env: gym.Env) -> gym.Env:
+    """For Gymnasium's frame stack, which keeps arrays that an environment may write to again."""
+    return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
+
+
+def _add_info(size: int, infos: dict, info: dict, index: int) -> dict:
+    for key, value in info.items():
+        if isinstance(value, dict) and key != "final_obs":
+            infos[key] = _add_info(size, infos.get(key, {}), value, index)
+        else:
+            reusable = isinstance(value, np.ndarray | list | tuple | dict)
+            column = infos.setdefault(key, np.full(size, None))
+            column[index] = copy.deepcopy(value) if reusable else value
+        infos.setdefault(f"_{key}", np.zeros(size, bool))[index] = True
+    return infos
+
+
+def keep_infos(vector: VectorEnv) -> VectorEnv:
+    """Makes Gymnasium's vector envs pass on each member's `info` as it was given.
+
+    They would cast a key to the type that the first member gave, so that 0.7 after 0 became 0.
+    """
+    inner: Any = vector.unwrapped
+    if isinstance(inner, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
+        vars(inner)["_add_info"] = partial(_add_info, inner.num_envs)
+    return vector
 
 
 class Lane(gym.Env):
@@ -39,10 +69,12 @@ class Lockstep:
     """Steps a vector env, in either autoreset mode, and hands the results to its lanes."""
 
     def __init__(self, vector: VectorEnv) -> None:
-        mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        # `metadata` may be one dict for a whole class, which every new vector env overwrites.
+        shared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = AutoresetMode(getattr(vector.unwrapped, "autoreset_mode", shared))
         if mode == AutoresetMode.DISABLED:
             raise OrdinalError("A vector env must autoreset, in NEXT_STEP or SAME_STEP mode.")
-        self.vector, self.same_step = vector, mode == AutoresetMode.SAME_STEP
+        self.vector, self.same_step = keep_infos(vector), mode == AutoresetMode.SAME_STEP
         self.lanes = [Lane(vector) for _ in range(vector.num_envs)]
 
     def reset(self, seed: int) -> None:

@@ -8,12 +8,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rllib_ordinal.envs.lanes import Lane
+from rllib_ordinal.envs.lanes import Lane, copying
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.models.observations import MASK_KEY
+from rllib_ordinal.models.observations import MASK_KEY, STEP_KEY, legal_actions
 from rllib_ordinal.tiers import RETURN_KEY
 
-OBSERVATION_KEY, STEP_KEY = "observation", "episode_step"
+OBSERVATION_KEY = "observation"
 
 
 def time_limit(env: Any) -> int | None:
@@ -55,7 +55,9 @@ class View:
         if self.frames > 1:
             if not isinstance(env.observation_space, spaces.Box):
                 raise OrdinalError(f"frame_stack needs a Box, not {env.observation_space}.")
-            env = gym.wrappers.FrameStackObservation(env, self.frames, padding_type="reset")
+            env = gym.wrappers.FrameStackObservation(
+                copying(env), self.frames, padding_type="reset"
+            )
         return Viewed(env, self, actions, reports_return) if self.keys else env
 
 
@@ -104,10 +106,10 @@ class Viewed(gym.Wrapper):
                 raise OrdinalError(
                     f"info[{MASK_KEY!r}] is missing. Give it at reset and at each step."
                 )
-            mask = np.ones(self._actions, np.int8) if mask is None else np.array(mask, np.int8)
+            mask = np.ones(self._actions, bool) if mask is None else legal_actions(mask)
             if mask.size != self._actions:
                 raise OrdinalError(
                     f"info[{MASK_KEY!r}] has {mask.size} entries for {self._actions} actions."
                 )
-            seen[MASK_KEY] = mask.ravel()
+            seen[MASK_KEY] = mask.ravel().view(np.int8)
         return seen

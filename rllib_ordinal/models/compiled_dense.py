@@ -48,7 +48,7 @@ class CompiledDense:
         networks = self.weights.trunks
 
         # Each thread has buffers of its own, since a server may call from several.
-        @lru_cache(16)
+        @lru_cache(64)
         def trunks(thread: int, rows: int, halves: bool) -> list[Trunk]:
             products = [
                 (HalvedProduct if halves and is_large else Product) if index else first

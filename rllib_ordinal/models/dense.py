@@ -68,6 +68,22 @@ class Dense:
         bias.view(self.heads, self.width)[:] = outputs
         return flat
 
+    def adopt(self, other: "Dense", flat: Tensor) -> Tensor:
+        """The weights `flat` of `other`, with zeros for the inputs and outputs that it lacks.
+
+        The inputs that both have are the last ones, and each head's outputs the first.
+        """
+        adopted, width = flat.new_zeros(self.size), min(self.width, other.width)
+        layers = list(zip(self.layers(adopted), other.layers(flat), strict=True))
+        for index, pair in enumerate(layers):
+            for new, old in zip(*pair, strict=True):
+                if index == len(layers) - 1:
+                    new = new.view(self.heads, self.width, -1)[:, :width]
+                    old = old.view(self.heads, other.width, -1)[:, :width]
+                rows, columns = map(min, new.shape[-2:], old.shape[-2:])
+                new[..., -rows:, -columns:] = old[..., -rows:, -columns:]
+        return adopted
+
     def forward(self, layers: Layers, x: Tensor) -> Tensor:
         """The outputs in torch's own operations, which a GPU, autograd and ONNX can follow."""
         affine: Any = torch.addmm

@@ -73,25 +73,21 @@ class Descent:
             rows = slice(index * size, (index + 1) * size)
             errors.append(self.step([x[rows] for x in inputs], taken, target, share, lr))
         joined = namespace(errors[0]).concatenate(errors[-1:] if weights is None else errors)
-        distances = to_numpy(abs(joined).sum(1)).ravel() * size
-        return distances if weights is None else distances / weights
+        return to_numpy(abs(joined).sum(1)).ravel()
 
     def step(
         self, inputs: Sequence[Array], actions: Array, target: Array, share: Array, lr: float
     ) -> Array:
         """One update of the `actions` [B] towards `target` [W, B], weighted by `share` [1, B].
 
-        Under each link, the gradient of its loss is the prediction less the target.
+        Gives the prediction less the target, which under each link is the gradient of its loss.
         """
         network, settings = self._network, self._settings
         encoded = inputs[0]
         if not network.encoder.trivial:
             encoded = network.encoder.learning(inputs, network.halves)
         error = network.link(self._way.outputs(encoded, actions)) - target
-        if self._huber:
-            error = error.clip(-1, 1)
-        error *= share
-        self._way.backward(error)
+        self._way.backward((error.clip(-1, 1) if self._huber else error) * share)
         if self._average is not None:
             self._average(self.gradient)
         if limit := settings.grad_clip:
@@ -107,4 +103,5 @@ class Descent:
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self._adam.items():
-            tensor.copy_(torch.tensor(state[name]))
+            stored = state[name]
+            tensor.copy_(self._network.fitted(stored) if tensor.ndim else torch.tensor(stored))

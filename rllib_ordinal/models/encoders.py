@@ -61,9 +61,12 @@ class Encoder(nn.Module):
         self.size = self([torch.zeros(2, *shape) for shape in shapes]).shape[1]
 
     def forward(self, inputs: Sequence[torch.Tensor], halves: bool = False) -> torch.Tensor:
-        """With `halves`, our own convolutions over large images are in bfloat16."""
-        encoded = []
-        for branch, x in zip(self.branches, inputs, strict=True):
+        """With `halves`, our own convolutions over large images are in bfloat16.
+
+        An input ahead of the branches' own, which is the clock, is passed on as it is.
+        """
+        encoded = list(inputs[: -len(self.branches)])
+        for branch, x in zip(self.branches, inputs[len(encoded) :], strict=True):
             if halves and not self._own and min(x.shape[2:], default=0) >= _LARGE_SIDE:
                 with torch.autocast("cpu", torch.bfloat16):
                     encoded.append(branch(x).flatten(1).float())

@@ -14,7 +14,7 @@ from rllib_ordinal.arrays import Array, cast, namespace
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.errors import OrdinalError
 
-MASK_KEY = "action_mask"
+MASK_KEY, STEP_KEY = "action_mask", "episode_step"
 _BYTES = (np.dtype("uint8"), np.dtype("bool"))
 _EXACT = 2**24  # whole numbers up to here survive float32
 _LARGEST = float(np.finfo(np.float32).max)
@@ -25,6 +25,19 @@ class Packed(NamedTuple):
 
     parts: list[Array]
     mask: Array | None
+    elapsed: Array | None = None
+    """The steps [B] taken in each one's episode. A model reads them if it has a `horizon`."""
+
+
+def legal_actions(mask: Any) -> np.ndarray:
+    """A user's action mask as booleans."""
+    mask = np.asarray(mask)
+    if mask.dtype.kind not in "bu" and not (mask.dtype.kind in "fi" and mask.min(initial=0) >= 0):
+        raise OrdinalError(
+            f"The action mask {mask.ravel()[:8].tolist()} must hold 1 for a legal action and 0 for "
+            "an illegal one. For a mask that is added to scores (0 and -inf), give mask == 0."
+        )
+    return mask != 0
 
 
 @dataclass
@@ -40,6 +53,13 @@ class Leaf:
 
     def of(self, observation: Any) -> Any:
         return reduce(getitem, self.path, observation)
+
+    @property
+    def precise(self) -> bool:
+        """Whether it holds numbers that float32 would round."""
+        if self.dtype.kind == "f":
+            return self.dtype.itemsize > 4
+        return max(-self.low.min(initial=0), self.high.max(initial=0)) > _EXACT
 
     @property
     def name(self) -> str:
@@ -60,15 +80,22 @@ def _first_outside(rows: np.ndarray, least: np.ndarray, most: np.ndarray) -> int
 
 
 class Part:
-    """An image, a stack of frames, or all other leaves end to end. Bytes stay bytes."""
+    """An image, a stack of frames, or all other leaves end to end.
 
-    def __init__(self, leaves: list[Leaf], image: bool = False, stacked: bool = False) -> None:
+    Bytes stay bytes. Numbers that float32 would round, such as timestamps, stay float64, unless
+    their paths are `plain`.
+    """
+
+    def __init__(
+        self, leaves: list[Leaf], image: bool = False, stacked: bool = False, plain: Sequence = ()
+    ) -> None:
         self.leaves, self.image, self.stacked = leaves, image, stacked
         self.low = np.concatenate([leaf.low for leaf in leaves])
         self.high = np.concatenate([leaf.high for leaf in leaves])
         self.shape = leaves[0].shape if image or stacked else self.low.shape
         small = all(leaf.dtype in _BYTES for leaf in leaves)
-        self.dtype = "uint8" if small else "float32"
+        precise = not image and any(leaf.precise and leaf.path not in plain for leaf in leaves)
+        self.dtype = "uint8" if small else "float64" if precise else "float32"
         self.categorical = self.columns(lambda leaf: leaf.categorical)
         self.whole = self.columns(lambda leaf: leaf.dtype.kind != "f")
         # Environments often stray past a Box's bounds; only categories must keep to theirs.
@@ -144,19 +171,22 @@ class Observations:
             else:
                 rest.append(leaf)
         if rest:
-            self.parts.append(Part(rest))
+            self.parts.append(Part(rest, plain=plain))
         place = {id(leaf): index for index, leaf in enumerate(self.leaves)}
         self._pickers = [
             (part, itemgetter(*(place[id(leaf)] for leaf in part.leaves))) for part in self.parts
         ]
-        self._mask_place = place.get(id(self.mask_leaf))
+        self.mask_place = place.get(id(self.mask_leaf))
+        paths = [leaf.path for leaf in self.leaves]
+        self._step_place = paths.index((STEP_KEY,)) if (STEP_KEY,) in {*plain} & {*paths} else None
 
     def join(self, arrays: Sequence[Array]) -> Packed:
         """Packs a batch that is given as one array for each leaf, without checks."""
         parts = [part.join(leaves_of(arrays)) for part, leaves_of in self._pickers]
-        if self._mask_place is None:
-            return Packed(parts, None)
-        return Packed(parts, arrays[self._mask_place].reshape(-1, self._actions) != 0)
+        elapsed = None if self._step_place is None else arrays[self._step_place]
+        if self.mask_place is None:
+            return Packed(parts, None, elapsed)
+        return Packed(parts, arrays[self.mask_place].reshape(-1, self._actions) > 0, elapsed)
 
     def pack(self, observations: Any) -> Packed:
         """Packs a list of observations, or one batch in the form of Gymnasium's vector envs."""
@@ -175,6 +205,8 @@ class Observations:
                 raise self._misfit(f"{leaf.name} is not made of numbers")
             if array.shape[1:] != leaf.shape or not array.ndim:
                 raise self._misfit(f"{leaf.name} has shape {array.shape[1:]}, not {leaf.shape}")
+            if leaf is self.mask_leaf:
+                legal_actions(array)
             if (
                 leaf.dtype in _BYTES
                 and array.dtype not in _BYTES

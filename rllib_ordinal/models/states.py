@@ -1,39 +1,61 @@
 """From packed observations to the numbers of a table's states."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rllib_ordinal.arrays import Array, cast, like, namespace, weigh_passed
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.bins import BINS, given_edges
 from rllib_ordinal.models.observations import Observations
 
 GO_DEEP = "Use the deep variant (OrdinalDQN or DeepQQLearning), or fewer states or bins."
+_WIDE = 10_000  # a Box of more whole numbers than this holds amounts rather than labels
 
 
 class States:
-    """Numbers the states: whole numbers count as they are, and others by their bin."""
+    """Numbers the states: whole numbers count as they are, and others by their bin.
 
-    def __init__(self, observations: Observations, bins: Any, skip: tuple | None) -> None:
-        parts = observations.parts
-        self._sizes = [len(part.low) for part in parts]
-        low, high, whole, self.skipped = (
-            np.concatenate(column)
-            for column in zip(
-                *(
-                    (part.low, part.high, part.whole, part.columns(lambda leaf: leaf.path == skip))
-                    for part in parts
-                ),
-                strict=True,
-            )
+    With `fitted`, the bins are those of `set_edges` and not of `bins`. Leaves whose path is in
+    `skip` play no part.
+    """
+
+    def __init__(
+        self, observations: Observations, bins: Any, skip: Sequence[tuple], fitted: bool
+    ) -> None:
+        parts = self._parts = observations.parts
+        self.fitted, self._sizes = fitted, [len(part.low) for part in parts]
+        self._dtype = "float64" if any(part.dtype == "float64" for part in parts) else "float32"
+        low, high, whole, categorical = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("low", "high", "whole", "categorical")
         )
-        countable = whole & (np.maximum(abs(low), abs(high)) <= 2**24)
-        binned = np.flatnonzero(~countable & ~self.skipped)
-        edges = _edges(bins, low[binned], high[binned])
-        sizes = np.where(countable, high - low + 1, 1)
-        sizes[binned] = [len(each) + 1 for each in edges]
+        skipped = self.columns(lambda leaf: leaf.path in skip)
+        countable = whole & (np.maximum(abs(low), abs(high)) <= 2**24) & ~skipped
+        if fitted:
+            countable &= categorical | (high - low <= _WIDE)
+        self.countable, self.binned = countable, np.flatnonzero(~countable & ~skipped)
+        self.bounds = low[self.binned], high[self.binned]
+        self._low, self._high = (np.where(countable, bound, 0) for bound in (low, high))
+        self._counts = bool(countable.any())
+        self._checked = np.flatnonzero(countable & ~categorical)
+        if fitted:
+            self.set_edges([np.linspace(-1, 1, BINS - 1)] * len(self.binned))
+            return
+        # An edge at 0.7 must not lie above the float32 that stands for 0.7.
+        precise = self.columns(lambda leaf: leaf.precise)[self.binned]
+        edges = zip(given_edges(bins, *self.bounds), precise, strict=True)
+        self.set_edges([each if exact else each.astype(np.float32) for each, exact in edges])
+
+    def columns(self, test: Any) -> np.ndarray:
+        return np.concatenate([part.columns(test) for part in self._parts])
+
+    def set_edges(self, edges: Sequence[np.ndarray]) -> None:
+        """For each of the `binned` columns, the ascending edges between its bins."""
+        self.edges, sizes = list(edges), self._high - self._low + 1
+        sizes[self.binned] = [len(each) + 1 for each in edges]
         self.count = math.prod(map(int, sizes))
         if self.count > 2**38:
             raise OrdinalError(
@@ -41,46 +63,39 @@ class States:
                 f"memory. {GO_DEEP}"
             )
         strides = np.cumprod([1, *sizes[:-1]]).astype(float)
-        self._strides = np.where(countable, strides, 0)
-        self._low, self._high = (np.where(countable, bound, 0) for bound in (low, high))
-        self._counts = bool(countable.any())
-        columns = np.repeat(binned, [len(each) for each in edges])
-        flat = np.concatenate([[], *edges]).astype(np.float32)
-        self.binned, self._edges = len(flat) > 0, (columns, flat, strides[columns].astype(np.int64))
+        self._strides = np.where(self.countable, strides, 0)
+        columns = np.repeat(self.binned, [len(each) for each in edges])
+        self._edges = (columns, np.concatenate([[], *edges]), strides[columns].astype(np.int64))
 
     def flatten(self, parts: Sequence[Array]) -> Array:
         if len(parts) == 1:
             return parts[0].reshape(-1, self._sizes[0])
         flat = [part.reshape(-1, size) for part, size in zip(parts, self._sizes, strict=True)]
-        return namespace(flat[0]).concatenate([cast(each, "float32") for each in flat], 1)
+        return namespace(flat[0]).concatenate([cast(each, self._dtype) for each in flat], 1)
 
     def numbers(self, x: Array) -> Array:
-        binned = weigh_passed(x, *self._edges) if self.binned else None
+        binned = weigh_passed(x, *self._edges) if len(self._edges[0]) else None
         if binned is not None and not self._counts:
             return binned
-        xp, low, high = namespace(x), like(self._low, x), like(self._high, x)
-        digits = xp.minimum(xp.maximum(cast(x, "float64"), low), high) - low
-        counted = cast(digits @ like(self._strides, x), "int64")
+        counted = cast((self._nearest(x) - like(self._low, x)) @ like(self._strides, x), "int64")
         return counted if binned is None else counted + binned
 
+    def _nearest(self, x: Array) -> Array:
+        xp = namespace(x)
+        return xp.minimum(xp.maximum(cast(x, "float64"), like(self._low, x)), like(self._high, x))
 
-def _edges(bins: Any, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
-    if not len(low) and bins is not None:
-        raise OrdinalError("bins does nothing: the observation has no continuous dimension.")
-    each = bins if isinstance(bins, list) else [10 if bins is None else bins] * len(low)
-    if len(each) != len(low):
-        raise OrdinalError(
-            f"bins has {len(each)} entries, and the observation {len(low)} continuous dimensions. "
-            "Give one count for all, or for each a count or a list of edges."
-        )
-    unbounded = [i for i, n in enumerate(each) if isinstance(n, int) and high[i] - low[i] > 1e9]
-    if unbounded:
-        raise OrdinalError(
-            f"Continuous dimensions {unbounded} of the observation have no bounds to divide into "
-            f"bins. Give bins as a list of {len(low)} entries, with edges such as [-1, 0, 1] for "
-            "those and a count for the others, or use the deep variant."
-        )
-    return [
-        np.linspace(low[i], high[i], n + 1)[1:-1] if isinstance(n, int) else np.array(n)
-        for i, n in enumerate(each)
-    ]
+    def check(self, parts: Sequence[np.ndarray], matters: Callable[[int], bool]) -> None:
+        """Refuses a whole number that has no state, in a row that `matters`."""
+        if not len(self._checked):
+            return
+        x = self.flatten(parts)
+        stray = (x != self._nearest(x).round())[:, self._checked]
+        if stray.any():
+            for row, place in np.argwhere(stray):
+                if matters(row):
+                    column = self._checked[place]
+                    raise OrdinalError(
+                        f"The observation holds {x[row, column]:g} where its space allows the "
+                        f"whole numbers {self._low[column]:g} to {self._high[column]:g}, so the "
+                        "table has no state for it. Widen the observation space."
+                    )

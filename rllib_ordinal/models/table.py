@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,10 +12,12 @@ from rllib_ordinal.arrays import Array, cast, count_up_to, like, namespace
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.memory import require_memory
-from rllib_ordinal.models.observations import Observations
+from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.models.states import GO_DEEP, States
+from rllib_ordinal.tiers import RETURN_KEY
 
 _SHORT = 8
+_HOPE = 1.5  # standard errors
 _COPIES = 3  # the table, a runner's or the best policy's copy, and one being saved
 
 
@@ -25,15 +28,39 @@ def _gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 class Table:
-    """Values [S, A, W] and visits [S, A]."""
+    """Values [S, A, W] and visits [S, A].
+
+    With a `horizon`, each state has a row for each count of steps from 0 to that. `view` names
+    the leaves that are no part of the state, and `step_limit` is the horizon to begin with.
+    """
 
     def __init__(
-        self, observations: Observations, actions: int, criterion: Criterion, skip: Any = None
+        self,
+        observations: Observations,
+        actions: int,
+        criterion: Criterion,
+        view: Sequence[tuple],
+        step_limit: int | None,
     ) -> None:
         self.actions, self._settings = actions, criterion.settings
-        self.initial = criterion.initial()
-        self.states = States(observations, self._settings.bins, skip)
-        self.values, self.visits = self._allocate(1 if skip else self.states.count)
+        self.initial, self._step_limit = criterion.initial(), step_limit or 0
+        self._states = partial(States, observations, self._settings.bins, view)
+        self.states = self._states(fitted=self._settings.bins is None)
+        self._risks = criterion.risks
+        self.masks_vary = False
+        """Whether a state has been met with different legal actions."""
+        self.lay_out(self.states.edges, self._step_limit)
+
+    def lay_out(self, edges: Sequence[np.ndarray], horizon: int) -> None:
+        """Begins afresh with other bins or another horizon."""
+        self.states.set_edges(edges)
+        self.horizon, self.size = horizon, self.states.count * (horizon + 1)
+        self.noise: np.ndarray | None = None
+        """Where actions are pooled: each state's variance of a target, and its made-up tries."""
+        self._clear()
+
+    def _clear(self) -> None:
+        self.values, self.visits = self._allocate(self.size)
 
     def _allocate(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
         shape = (rows, self.actions, len(self.initial))
@@ -41,21 +68,37 @@ class Table:
         require_memory(size, f"A table for {rows:,} states and {self.actions} actions", GO_DEEP)
         return np.full(shape, self.initial, float), np.zeros(shape[:2], np.int64)
 
-    def rows(self, parts: Sequence[Array]) -> Array:
-        return self.states.numbers(self.states.flatten(parts))
+    def rows(self, packed: Packed) -> Array:
+        numbers = self.states.numbers(self.states.flatten(packed.parts))
+        if not self.horizon:
+            return numbers
+        elapsed: Array = packed.elapsed
+        return numbers * (self.horizon + 1) + cast(elapsed, "int64").clip(0, self.horizon)
 
-    def lookup(self, parts: Sequence[Array], traced: bool = False) -> tuple[Array, Array]:
+    def lookup(self, packed: Packed, traced: bool = False) -> tuple[Array, Array]:
         """Values [B, A, W], and visits [B, A]."""
-        rows = self.rows(parts)
+        rows = self.rows(packed)
         if traced:
             return like(self.values, rows)[rows], like(self.visits, rows)[rows]
         return _gather(self.values, rows), _gather(self.visits, rows)
 
+    def hopeful(self, packed: Packed, values: np.ndarray, visits: np.ndarray) -> np.ndarray:
+        """Pooled `values`, moved by their uncertainty towards the initial ones."""
+        if self.noise is None:
+            return values
+        variance, prior = self.noise.take(self.rows(packed), 0).T[..., None]
+        towards = (self.initial - values)[..., : len(self.initial) - self._risks]
+        share = variance / ((visits + prior) * (towards**2).sum(-1) + 1e-12)
+        values[..., : towards.shape[-1]] += (_HOPE * np.sqrt(share)).clip(max=1)[
+            ..., None
+        ] * towards
+        return values
+
     def values_of(self, rows: np.ndarray) -> np.ndarray:
         return _gather(self.values, rows)
 
-    def observe(self, parts: Sequence[np.ndarray]) -> None:
-        pass
+    def observe(self, packed: Packed) -> None:
+        """Makes room for new observations, where not all have a row from the start."""
 
     @property
     def cells(self) -> np.ndarray:
@@ -81,6 +124,8 @@ class Table:
         cells, counts = hits[starts], np.append(starts[1:], len(hits)) - starts
         values, visits = self.cells, self.visits.reshape(-1)
         earlier = np.arange(len(hits)) + (visits[cells] - starts).repeat(counts)
+        if self.noise is not None:
+            earlier = earlier + self.noise[hits // self.actions, 1]
         decay = decay_visits / (decay_visits + earlier)
         step = 1 - np.multiply.reduceat(1 - lr * decay**decay_power, starts)
         old = values.take(cells, 0)
@@ -93,17 +138,40 @@ class Table:
         """Only the rows that were visited."""
         rows = np.unique(np.flatnonzero(self.visits) // self.actions)
         state = {"rows": rows, "values": self.values[rows], "visits": self.visits[rows]}
-        return state | {"states": np.array(self.states.count)}
+        if self.noise is not None:
+            state["noise"] = self.noise[rows]
+        if self.states.fitted:
+            state["edges"] = np.concatenate([[], *self.states.edges])
+            state["edge_counts"] = np.array(list(map(len, self.states.edges)), np.int64)
+        layout = {"states": self.size, "horizon": self.horizon, "masks_vary": self.masks_vary}
+        return state | {name: np.array(value) for name, value in layout.items()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        stored = (int(state["states"]), *state["values"].shape[1:])
-        if stored != (self.states.count, *self.values.shape[1:]):
+        """The values bring their fitted bins with them. Format 1 had none, and no risks."""
+        if ("edges" in state) != self.states.fitted:
+            self.states = self._states(fitted="edges" in state)
+        edges = self.states.edges
+        if self.states.fitted:
+            edges = np.split(state["edges"], state["edge_counts"].cumsum())[:-1]
+        values, width = state["values"], state["values"].shape[2]
+        if len(edges) == len(self.states.binned):
+            self.lay_out(edges, int(state.get("horizon", self._step_limit)))
+        stored = (int(state["states"]), *values.shape[1:])
+        expected = len(self.initial) - (0 if "horizon" in state else self._risks)
+        if stored != (self.size, self.actions, expected):
             raise OrdinalError(
                 f"The stored table has (states, actions, values) {stored}, unlike this one. Use "
                 "the environment, tiers and bins that it was trained with."
             )
-        self.values[:], self.visits[:] = self.initial, 0
-        self.values[state["rows"]], self.visits[state["rows"]] = state["values"], state["visits"]
+        self.masks_vary = bool(state.get("masks_vary", False))
+        self._take_rows(state)
+        self.values[state["rows"], :, :width], self.visits[state["rows"]] = values, state["visits"]
+        if "noise" in state:
+            self.noise = np.zeros((len(self.values), 2))
+            self.noise[state["rows"]] = state["noise"]
+
+    def _take_rows(self, state: Mapping[str, np.ndarray]) -> None:
+        """Makes room for the stored rows."""
 
 
 class ReturnTable(Table):
@@ -115,30 +183,30 @@ class ReturnTable(Table):
 
     _SPAN = 2**24  # a key is state × span + the rounded return
 
-    def __init__(
-        self, observations: Observations, actions: int, criterion: Criterion, path: tuple
-    ) -> None:
-        super().__init__(observations, actions, criterion, skip=path)
-        size = 8 * self.states.count * actions * criterion.width
-        require_memory(size, f"A table for {self.states.count:,} states", GO_DEEP)
-        self._column = int(np.flatnonzero(self.states.skipped)[0])
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        is_return = self.states.columns(lambda leaf: leaf.path == (RETURN_KEY,))
+        self._column = int(np.flatnonzero(is_return)[0])
         cuts = self._settings.return_tiers
         gap = min((high - low for low, high in pairwise(cuts)), default=abs(cuts[0]) or 1)
         # A power of two that is at most 1 keeps whole returns exact.
         fine = max(min(1, gap / 16), max(map(abs, cuts)) / 2**16)
         self._resolution = self._settings.return_resolution or 2.0 ** math.floor(math.log2(fine))
+
+    def _clear(self) -> None:
+        size = 8 * self.size * self.actions * len(self.initial)
+        require_memory(size, f"A table for {self.size:,} states", GO_DEEP)
+        self.values, self.visits = self._allocate(1)
         self._keys = np.array([-self._SPAN, 2**62 + self._SPAN])  # ascending, between two guards
         self._rows = np.zeros(2, np.int64)
 
-    def _key(self, parts: Sequence[Array]) -> Array:
-        x, half = self.states.flatten(parts), self._SPAN // 2
+    def _key(self, packed: Packed) -> Array:
+        x, half = self.states.flatten(packed.parts), self._SPAN // 2
         level = (cast(x[:, self._column], "float64") / self._resolution).round()
-        return (
-            self.states.numbers(x) * self._SPAN + cast(level.clip(-half, half - 1), "int64") + half
-        )
+        return super().rows(packed) * self._SPAN + cast(level.clip(-half, half - 1), "int64") + half
 
-    def rows(self, parts: Sequence[Array]) -> Array:
-        key = self._key(parts)
+    def rows(self, packed: Packed) -> Array:
+        key = self._key(packed)
         xp, keys, above = namespace(key), like(self._keys, key), count_up_to(self._keys, key)
         first = key - key % self._SPAN
         lower, upper = keys[above - 1], keys[above]
@@ -147,8 +215,8 @@ class ReturnTable(Table):
         row = like(self._rows, key)[xp.where(take_upper, above, above - 1)]
         return row * cast(has_lower | has_upper, "int64")
 
-    def observe(self, parts: Sequence[np.ndarray]) -> None:
-        key = np.unique(self._key(parts))
+    def observe(self, packed: Packed) -> None:
+        key = np.unique(self._key(packed))
         places = self._keys.searchsorted(key)
         new = self._keys[places] != key
         if new.any():
@@ -166,7 +234,6 @@ class ReturnTable(Table):
     def get_state(self) -> dict[str, np.ndarray]:
         return super().get_state() | {"keys": self._keys.copy(), "key_rows": self._rows.copy()}
 
-    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+    def _take_rows(self, state: Mapping[str, np.ndarray]) -> None:
         self._keys, self._rows = state["keys"].copy(), state["key_rows"].copy()
         self._grow()
-        super().set_state(state)

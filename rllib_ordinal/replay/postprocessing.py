@@ -4,11 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.replay.store import Replay
 
-Valuer = Callable[[np.ndarray], np.ndarray]
-"""From row ids [B] to the values [B, W] of their states."""
+Lookahead = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray | None]]
+"""From row ids [B] and the action taken next in each (-1 for none), the values [B, W] of their
+states, and how far [B, W or 1] what followed that action takes their place. Where that is 1 the
+values are not read. Without actions, only the values are wanted."""
+Backup = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From the ids of steps and the values that follow them, their one-step targets."""
 
 
 def chains(replay: Replay, ids: np.ndarray, length: int) -> list[np.ndarray]:
@@ -20,23 +23,26 @@ def chains(replay: Replay, ids: np.ndarray, length: int) -> list[np.ndarray]:
 
 
 def targets(
-    replay: Replay,
-    ids: np.ndarray,
-    criterion: Criterion,
-    value: Valuer,
-    n_step: int,
-    trace: float = 1.0,
+    replay: Replay, ids: np.ndarray, backup: Backup, look: Lookahead, n_step: int
 ) -> np.ndarray:
-    """The n-step targets [B, W] of the steps `ids`: the one-step backup, from the far end back.
+    """The targets [B, W] of the steps `ids`, from up to `n_step` steps each.
 
-    With `trace` (λ) below 1 they are λ-returns, cut off after n steps.
+    A return goes on only as far as `look` says. Ending it at the first action that the greedy
+    policy would not take (Watkins, 1989) keeps the cost of exploring out of the values.
     """
-    chain = chains(replay, ids, n_step)
-    following = value(chain[-1])
-    for index in range(n_step - 1, 0, -1):
-        here, before = chain[index], chain[index - 1]
-        onward = criterion.backup(replay.step(here), following)
-        if trace < 1:
-            onward = trace * onward + (1 - trace) * value(before)
-        following = np.where((here != before)[:, None], onward, following)
-    return criterion.backup(replay.step(ids), following)
+    levels: list[tuple] = []
+    while len(levels) < n_step - 1:
+        onward = replay.following(ids)
+        values, follows = look(ids, np.where(onward == ids, -1, replay.column("action", onward)))
+        assert follows is not None
+        if not len(going := np.flatnonzero(follows.any(1))):
+            break
+        levels.append((ids, values, going, follows.take(going, 0).astype(values.dtype)))
+        ids = onward.take(going)
+    else:
+        values, _ = look(ids, None)
+    target = backup(ids, values)
+    for ids, values, going, share in reversed(levels):
+        values[going] = share * target + (1 - share) * values.take(going, 0)
+        target = backup(ids, values)
+    return target

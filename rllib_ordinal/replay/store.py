@@ -28,6 +28,12 @@ def _wrap(ids: np.ndarray, lap: int, capacity: int) -> None:
         ids[i] = max(slot + capacity * (slot < 0), 0)
 
 
+@compiled
+def _count_steps(slots: np.ndarray, before: np.ndarray, elapsed: np.ndarray) -> None:
+    for i in range(len(slots)):
+        elapsed[slots[i]] = 0 if before[i] < 0 else elapsed[before[i]] + 1
+
+
 class Replay:
     """Rows have ids that count up for ever, and name their neighbours in the episode by id.
 
@@ -42,6 +48,8 @@ class Replay:
         self._settings, self._observations = settings, observations
         layout: dict[str, tuple[tuple[int, ...], str]] = {
             "previous": ((), "int64"),
+            "elapsed": ((), "int32"),
+            "stayed": ((), "bool"),
             "kind": ((), "int8"),
             "action": ((), "int16"),
             "reward": ((), "float64"),
@@ -65,6 +73,7 @@ class Replay:
             else np.zeros((self.capacity, *shape), kind)
             for name, (shape, kind) in layout.items()
         }
+        self._dtypes = {name: kind for name, (_, kind) in layout.items()}
         self._next = np.zeros(self.capacity, np.int64)
         self.clear()
 
@@ -101,8 +110,14 @@ class Replay:
         self.end += len(ids)
         slots = self._slots(ids)
         for name, column in self._columns.items():
-            column[slots] = previous if name == "previous" else like(columns[name], column)
+            if name in columns:
+                column[slots] = like(np.asarray(columns[name], self._dtypes[name]), column)
+        self._columns["previous"][slots] = previous
         self.oldest = max(self.oldest, self.end - self.capacity)
+        if "elapsed" not in columns:  # new rows, or those of format 1
+            before = np.where(previous < 0, _NONE, self._slots(previous))
+            _count_steps(slots, before, self._columns["elapsed"])
+            self._columns["stayed"][slots] = self.alike(ids, previous)
         self._next[slots] = _NONE
         linked = previous >= self.oldest
         self._next[self._slots(previous[linked])] = ids[linked]
@@ -145,11 +160,25 @@ class Replay:
             self.column(name, stacks if part.stacked else ids)
             for name, part in zip(self._part_names, self._observations.parts, strict=True)
         ]
-        return Packed(parts, self.column("mask", ids) if "mask" in self._columns else None)
+        mask = self.column("mask", ids) if "mask" in self._columns else None
+        return Packed(parts, mask, self.column("elapsed", ids))
+
+    def alike(self, ids: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether each pair of rows holds the same observation and mask, frame stacks aside."""
+        same = np.flatnonzero(np.minimum(ids, others) >= self.oldest)
+        for name in self._columns.keys() & {"mask", *self._part_names}:
+            equal = self.column(name, ids[same]) == self.column(name, others[same])
+            same = same[to_numpy(equal.all(tuple(range(1, equal.ndim))))]
+        return np.bincount(same, minlength=len(ids)) > 0
 
     def whole(self, ids: np.ndarray) -> np.ndarray:
         """Whether each row is a step, with all that it started from still stored."""
         return (ids >= self.oldest) & (self._frames(self.column("previous", ids))[0] >= self.oldest)
+
+    def steps(self, newest: int | None = None) -> np.ndarray:
+        """The ids of the `whole` steps, among all rows or the `newest`."""
+        ids = np.arange(max(self.oldest, self.end - (newest or self.capacity)), self.end)
+        return ids[self.whole(ids)]
 
     def sample(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Ids of random steps and, if prioritised, their importance weights."""

@@ -11,7 +11,7 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.replay.rows import as_step
 
 LIMIT = 2_000_000
-_CELL, _NEXT, _KIND, _TIER, _REWARD, _MASK = range(6)
+CELL, NEXT, KIND, TIER, REWARD, _MASK = range(6)  # the columns of an entry
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
@@ -57,6 +57,14 @@ def _find(keys: np.ndarray, index: np.ndarray, entries: np.ndarray, used: int) -
     return places, used
 
 
+def merged(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of whole numbers, and the place of each row among them."""
+    index = np.full(2 ** (len(entries).bit_length() + 1), -1, np.int32)
+    distinct = np.empty(entries.shape, np.int64)
+    places, used = _find(np.ascontiguousarray(entries), index, distinct, 0)
+    return distinct[:used], places
+
+
 class Tally:
     """Replaying a cell's distinct steps by their counts gives its mean target, without noise.
 
@@ -90,9 +98,9 @@ class Tally:
         rng: np.random.Generator,
     ) -> None:
         new = np.zeros((len(cells), self._width), np.int64)
-        new[:, _CELL], new[:, _NEXT], new[:, _KIND], new[:, _TIER] = cells, next_rows, kind, tier
+        new[:, CELL], new[:, NEXT], new[:, KIND], new[:, TIER] = cells, next_rows, kind, tier
         if reward is not None:
-            new[:, _REWARD] = reward.view(np.int64)
+            new[:, REWARD] = reward.view(np.int64)
         if mask is not None:
             bits = np.packbits(mask, 1)
             new.view(np.uint8)[:, 8 * _MASK : 8 * _MASK + bits.shape[1]] = bits
@@ -123,27 +131,37 @@ class Tally:
         return self._sweeps[self._place - 1]
 
     def _plan(self, count: int) -> None:
-        order = self._entries[:count, _CELL].argsort(kind="stable")
-        cells = self._entries[order, _CELL]
-        cuts = np.unique(cells.searchsorted(cells[:: self._batch]))[1:]
+        order = self._entries[:count, CELL].argsort(kind="stable")
+        cells = self._entries[order, CELL]
+        states = cells // self._actions  # no state is split between sweeps
+        cuts = np.unique(states.searchsorted(states[:: self._batch]))[1:]
         self._planned = count
-        self._sweeps = [self._sweep(entries) for entries in np.split(order, cuts) if count]
+        self._sweeps = [self.sweep(self._entries, own) for own in np.split(order, cuts) if count]
 
-    def _sweep(self, entries: np.ndarray) -> Sweep:
-        rows = self._entries[entries]
-        cells, starts = np.unique(rows[:, _CELL], return_index=True)
+    def contents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every entry, and its count."""
+        return self._entries[: self._used], self.counts[: self._used]
+
+    @property
+    def one_sweep(self) -> bool:
+        """Whether each sweep covers all cells."""
+        return len(self._sweeps) == 1
+
+    def sweep(self, among: np.ndarray, entries: np.ndarray) -> Sweep:
+        """The sweep over those `entries` of `among`."""
+        entries = entries[among[entries, CELL].argsort(kind="stable")]
+        rows = among[entries]
+        cells, starts = np.unique(rows[:, CELL], return_index=True)
         after = (
-            _as_keys(rows[:, [_NEXT, *range(_MASK, self._width)]])
-            if self._masked
-            else rows[:, _NEXT]
+            _as_keys(rows[:, [NEXT, *range(_MASK, self._width)]]) if self._masked else rows[:, NEXT]
         )
         _, firsts, leads_to = np.unique(after, return_index=True, return_inverse=True)
         mask = None
         if self._masked:
             bits = rows[firsts].view(np.uint8)[:, 8 * _MASK :]
             mask = np.unpackbits(bits, 1, self._actions).view(bool)
-        step = as_step(rows[:, _KIND], rows[:, _TIER], rows[:, _REWARD].view(float))
-        return Sweep(cells, starts, entries, step, rows[firsts, _NEXT], mask, leads_to)
+        step = as_step(rows[:, KIND], rows[:, TIER], rows[:, REWARD].view(float))
+        return Sweep(cells, starts, entries, step, rows[firsts, NEXT], mask, leads_to)
 
     def get_state(self) -> dict:
         used = self._used

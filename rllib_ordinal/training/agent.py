@@ -1,16 +1,15 @@
 """A criterion and a model, together: what turns observations into actions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array
+from rllib_ordinal.arrays import Array, to_numpy
 from rllib_ordinal.criteria.catalog import criterion_class
-from rllib_ordinal.envs.view import STEP_KEY
 from rllib_ordinal.models.actions import Actions
 from rllib_ordinal.models.network import Network
-from rllib_ordinal.models.observations import Observations, Packed
+from rllib_ordinal.models.observations import STEP_KEY, Observations, Packed
 from rllib_ordinal.models.table import ReturnTable, Table
 from rllib_ordinal.tiers import RETURN_KEY
 from rllib_ordinal.training import streams
@@ -18,24 +17,31 @@ from rllib_ordinal.training.blueprint import Blueprint
 
 
 class Agent:
-    """Acts for a `Blueprint`. `seed` decides a network's first weights."""
+    """Acts for a `Blueprint`. `seed` decides a network's first weights.
+
+    The `model` learns and explores. The greedy policy reads `averaged`: for a network, a running
+    average of its weights, which has less of the noise of the latest batches.
+    """
 
     def __init__(self, blueprint: Blueprint, seed: int = 0) -> None:
         self.blueprint = blueprint
         settings, view = blueprint.settings, blueprint.view
         self.criterion = criterion_class(settings)(blueprint.tier_names, settings)
         self.actions = Actions(blueprint.action_space)
+        added = [(key,) for key in view.keys]
         self.observations = Observations(
             blueprint.observation_space,
             self.actions.count,
             view.frames,
-            plain=[(key,) for key in view.keys],
+            plain=added,
             mask_informs=not (settings.tabular or view.info_mask),
         )
         basis = (self.observations, self.actions.count, self.criterion)
         self.model: Any
+        self.averaged: Any
         if settings.tabular:
-            self.model = ReturnTable(*basis, (RETURN_KEY,)) if view.tracks_return else Table(*basis)
+            table = ReturnTable if view.tracks_return else Table
+            self.model = self.averaged = table(*basis, added, view.step_limit)
             return
         ranges: dict[tuple, tuple] = {(STEP_KEY,): (0, view.step_limit)} if view.step_limit else {}
         if view.tracks_return:
@@ -44,6 +50,22 @@ class Agent:
         self.model = Network(
             *basis, ranges, streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)[0]
         )
+        self.averaged = self.model.twin() if settings.weight_averaging else self.model
+
+    @property
+    def needs_clock(self) -> bool:
+        """Whether it must be told the steps elapsed, which its observations do not hold."""
+        return bool(self.model.horizon) and not self.blueprint.view.step_limit
+
+    def to(self, device: Any) -> None:
+        if not self.blueprint.settings.tabular:
+            self.model.to(device)
+            self.averaged.to(device)
+
+    def check(self, packed: Packed, matters: Callable[[int], bool] = lambda row: True) -> None:
+        """Refuses an observation that a table has no state for."""
+        if self.blueprint.settings.tabular:
+            self.model.states.check(packed.parts, matters)
 
     def options(
         self, packed: Packed, curious: bool = False, traced: bool = False
@@ -53,17 +75,17 @@ class Agent:
         A table knows nothing of an action that it never tried. The greedy policy leaves those
         out, and a `curious` one tries them first, unless that leaves no action.
         """
-        values, visits = self.model.lookup(packed.parts, traced)
-        legal = packed.mask
-        if visits is None:
-            return values, legal
-        wanted = visits == 0 if curious else visits > 0
-        if curious and (extra := self.criterion.curiosity):
-            values += (extra / (visits + extra))[..., None] * (self.model.initial - values)
-        if legal is None:
-            return values, wanted | ~wanted.any(-1)[:, None]
-        wanted = wanted & legal
-        return values, wanted | (legal & ~wanted.any(-1)[:, None])
+        values, visits = (self.model if curious else self.averaged).lookup(packed, traced)
+        mask = packed.mask
+        if visits is not None:
+            wanted = visits == 0 if curious else visits > 0
+            values = self.model.hopeful(packed, values, visits) if curious else values
+            if curious and (extra := self.criterion.curiosity):
+                values += (extra / (visits + extra))[..., None] * (self.model.initial - values)
+            wanted = wanted if mask is None else wanted & mask
+            none = ~wanted.any(-1)[:, None]
+            mask = wanted | (none if mask is None else mask & none)
+        return values, self.criterion.candidates(values, visits, mask)
 
     def greedy(self, packed: Packed, traced: bool = False) -> Array:
         """The number of the best legal action [B]; the first of equals."""
@@ -71,10 +93,19 @@ class Agent:
 
     def get_state(self) -> dict[str, np.ndarray]:
         own = {"model": self.model.get_state(), "criterion": self.criterion.get_state()}
+        if self.averaged is not self.model:
+            own["averaged"] = {"weights": to_numpy(self.averaged.flat).copy()}
         return {f"{name}/{key}": value for name, part in own.items() for key, value in part.items()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        for name, part in (("model/", self.model), ("criterion/", self.criterion)):
-            part.set_state(
-                {k.removeprefix(name): v for k, v in state.items() if k.startswith(name)}
-            )
+        def part(name: str) -> dict[str, np.ndarray]:
+            return {k.removeprefix(name): v for k, v in state.items() if k.startswith(name)}
+
+        self.criterion.set_state(part("criterion/"))
+        if not self.blueprint.settings.tabular:
+            self.model.reshape(self.model.horizon, self.criterion)
+        self.model.set_state(part("model/"))
+        if self.averaged is not self.model:
+            self.averaged.follow(self.model, 1)
+            if "averaged/weights" in state:
+                self.averaged.flat.copy_(self.averaged.fitted(state["averaged/weights"]))

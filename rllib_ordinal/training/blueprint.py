@@ -49,6 +49,8 @@ class Blueprint:
     masked: bool = False
     time_limit: int | None = None
     connectors: bool = False
+    tiers: Tiers | None = None
+    """How steps are graded, for learners. A stored policy does not keep it."""
 
     @classmethod
     def survey(cls, algorithm: str, settings: Any, made: Any, **source: Any) -> "Blueprint":
@@ -79,6 +81,7 @@ class Blueprint:
                 env.action_space,
                 masked=masked,
                 time_limit=time_limit(env),
+                tiers=tiers,
                 **source,
             )
         finally:

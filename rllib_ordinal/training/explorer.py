@@ -9,21 +9,37 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.training.agent import Agent
 
+_LONGEST_RUN = 100
 Scores = tuple[np.ndarray, np.ndarray | None]
 """Scores [B, A], and the actions that come into question."""
 
 
 @compiled
-def _wander(draws: np.ndarray, epsilon: float, legal: Any, actions: np.ndarray) -> bool:
-    """Gives wandering lanes their legal action with the highest draw, and the others -1.
+def _wander(
+    draws: np.ndarray,
+    epsilons: np.ndarray,
+    odds: np.ndarray,
+    runs: np.ndarray,
+    legal: Any,
+    actions: np.ndarray,
+) -> bool:
+    """Gives wandering lanes an action and the others -1, and says whether all wander.
 
-    Says whether all lanes wander.
+    `runs` [B, 2] hold the action that each lane repeats, and how often. A new one is the legal
+    action with the highest draw, and `odds` are the running sums of its lengths' chances.
     """
     for i in range(len(actions)):
-        actions[i], highest = -1, -1.0
-        for a in range((draws.shape[1] - 1) * (draws[i, 0] < epsilon)):
-            if (legal is None or legal[i, a]) and draws[i, a + 1] > highest:
-                actions[i], highest = a, draws[i, a + 1]
+        if runs[i, 1] > 0 and (legal is None or legal[i, runs[i, 0]]):
+            runs[i, 1] -= 1
+        elif draws[i, 0] < epsilons[i]:
+            highest = -1.0
+            for a in range(draws.shape[1] - 1):
+                if (legal is None or legal[i, a]) and draws[i, a + 1] > highest:
+                    runs[i, 0], highest = a, draws[i, a + 1]
+            runs[i, 1] = np.searchsorted(odds, draws[i, 0] / epsilons[i])
+        else:
+            runs[i, 0], runs[i, 1] = -1, 0
+        actions[i] = runs[i, 0]
     return actions.min() >= 0
 
 
@@ -47,21 +63,30 @@ class Explorer:
 
     With chance epsilon an environment starts a run of one random action. Its length n, up to
     `explore_repeat`, has a chance proportional to 1/n² (Dabney, Ostrovski and Barreto, 2020).
+    Runs find what jitter does not: the top of a hill, or a time limit that takes long waiting.
+
+    Some episodes are calm, and explore with epsilon cubed. They get as far as the greedy policy
+    does, to a time limit say, where one wrong step in twenty would long have ended the others.
     """
 
     def __init__(self, agent: Agent, size: int, rng: np.random.Generator) -> None:
         self.agent, self.size, self.rng = agent, size, rng
-        self.epsilon = 0.0
-        lengths = np.arange(1, agent.blueprint.settings.explore_repeat + 1)
-        self._length_odds = np.cumsum(1.0 / lengths**2)
-        self._left = np.zeros(size, np.int64)
-        self._held = np.ones((size, agent.actions.count + 1))
+        settings = agent.blueprint.settings
+        on_policy = getattr(settings, "backup", None) == "sarsa"
+        self._calm_share = 0 if on_policy else settings.calm_episodes
+        self._epsilon, self._epsilons, self._calm = 0.0, np.zeros(size), np.zeros(size, bool)
+        longest = settings.explore_repeat or (1 if on_policy else _LONGEST_RUN)
+        odds = np.cumsum(1.0 / np.arange(1, longest + 1) ** 2)
+        self._odds, self._runs = odds / odds[-1], np.zeros((size, 2), np.int64)
         self.goals = agent.criterion.draw_goals(rng, size)
         self._met: dict[bytes, Scores] | None = None
 
-    def begin_round(self, rng: np.random.Generator, epsilon: float) -> None:
-        """The agent must not learn until the next call."""
-        self.rng, self.epsilon = rng, epsilon
+    def begin_round(self, rng: np.random.Generator, epsilon: float, elapsed: Any = 0) -> None:
+        """The agent must not learn until the next call. `elapsed` counts each episode's steps."""
+        self.rng, self._epsilon = rng, epsilon
+        # A greedy policy may be stuck, and only exploration would end its episode.
+        self._calm &= elapsed < self.agent.blueprint.longest_episode / 4
+        self._epsilons = np.where(self._calm, epsilon**3, epsilon)
         # A lone environment keeps meeting the same few states of a table. A user's criterion
         # may score them anew each time.
         built_in = type(self.agent.criterion).__module__.startswith("rllib_ordinal.")
@@ -69,17 +94,21 @@ class Explorer:
         self._met = {} if self.size == 1 and tabular and built_in else None
 
     def begin_episodes(self, lanes: np.ndarray) -> None:
-        """Gives the marked lanes new goals."""
-        if self.goals is not None and (count := np.count_nonzero(lanes)):
-            self.goals[lanes] = self.agent.criterion.draw_goals(self.rng, int(count))
+        """Gives the marked lanes new goals, ends their runs, and decides which are calm."""
+        if not (count := int(np.count_nonzero(lanes))):
+            return
+        self._runs[lanes, 1] = 0
+        if self.goals is not None:
+            self.goals[lanes] = self.agent.criterion.draw_goals(self.rng, count)
+        if self._calm_share:
+            self._calm[lanes] = self.rng.random(count) < self._calm_share
+            self._epsilons = np.where(self._calm, self._epsilon**3, self._epsilon)
 
     def act(self, packed: Packed) -> np.ndarray:
         # A lane's first draw says whether it wanders, and the others rank its actions.
         draws = self.rng.random((self.size, self.agent.actions.count + 1))
-        if len(self._length_odds) > 1:
-            self._repeat(draws)
         actions = np.empty(self.size, np.int64)
-        if not _wander(draws, self.epsilon, packed.mask, actions):
+        if not _wander(draws, self._epsilons, self._odds, self._runs, packed.mask, actions):
             scores, mask = self._scores(packed) if self._met is None else self._recall(packed)
             _exploit(draws, scores, mask, actions)
         return actions
@@ -87,7 +116,8 @@ class Explorer:
     def _recall(self, packed: Packed) -> Scores:
         assert self._met is not None
         table = self.agent.model
-        state = [table.rows(packed.parts)] if table.states.binned else packed.parts
+        by_row = table.horizon or len(table.states.binned)
+        state = [table.rows(packed)] if by_row else packed.parts
         situation = (*state, packed.mask, self.goals)
         key = b"".join([each.tobytes() for each in situation if each is not None])
         if key not in self._met:
@@ -107,14 +137,3 @@ class Explorer:
                 f"[states, actions], here {values.shape[:2]}."
             )
         return np.asarray(scores, float), mask
-
-    def _repeat(self, draws: np.ndarray) -> None:
-        """Gives the lanes that are in a run the draws that began it."""
-        starts = (draws[:, 0] < self.epsilon) & (self._left <= 0)
-        if count := np.count_nonzero(starts):
-            mass = self.rng.random(count) * self._length_odds[-1]
-            self._left[starts] = 1 + self._length_odds.searchsorted(mass)
-            self._held[starts] = draws[starts]
-            self._held[starts, 0] = -1  # below any epsilon
-        np.copyto(draws, self._held, where=(self._left > 0)[:, None])
-        self._left -= 1

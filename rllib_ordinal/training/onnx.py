@@ -11,6 +11,7 @@ from torch import nn
 from rllib_ordinal.arrays import like
 from rllib_ordinal.envs.view import OBSERVATION_KEY
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.observations import STEP_KEY
 from rllib_ordinal.training.agent import Agent
 
 
@@ -18,10 +19,18 @@ class _Greedy(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.agent = agent
-        self.encoder = getattr(agent.model, "encoder", None)  # so that its parameters are found
+        self.encoder = getattr(agent.averaged, "encoder", None)  # so that its parameters are found
 
     def forward(self, leaves: list[torch.Tensor]) -> torch.Tensor:
-        numbers = self.agent.greedy(self.agent.observations.join(leaves), traced=True)
+        packed = self.agent.observations.join(leaves)
+        if self.agent.needs_clock:
+            packed = packed._replace(elapsed=leaves[-1])
+        place = self.agent.observations.mask_place
+        if packed.mask is not None and place is not None:
+            # A graph cannot refuse a mask of 0 and -inf, so it reads one as it is meant.
+            given = leaves[place].reshape(packed.mask.shape)
+            packed = packed._replace(mask=packed.mask | (given == 0) & ~packed.mask.any(1)[:, None])
+        numbers = self.agent.greedy(packed, traced=True)
         return like(self.agent.actions.table, numbers)[numbers]
 
 
@@ -32,6 +41,8 @@ def export(agent: Agent, path: str | Path) -> list[str]:
     leaves, viewed = agent.observations.leaves, bool(agent.blueprint.view.keys)
     names = [".".join(map(str, ((OBSERVATION_KEY,), ())[viewed] + leaf.path)) for leaf in leaves]
     examples = [torch.from_numpy(np.ones((3, *leaf.shape), leaf.dtype)) for leaf in leaves]
+    if agent.needs_clock:
+        names, examples = [*names, STEP_KEY], [*examples, torch.ones(3, dtype=torch.int64)]
     target = Path(path).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)
     batch = torch.export.Dim("batch")
@@ -42,7 +53,7 @@ def export(agent: Agent, path: str | Path) -> list[str]:
             target,
             input_names=names,
             output_names=["action"],
-            dynamic_shapes=([{0: batch}] * len(leaves),),
+            dynamic_shapes=([{0: batch}] * len(names),),
             dynamo=True,
             external_data=False,
             verbose=False,

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.envs.pool import Pool, Tick
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
@@ -33,7 +34,7 @@ def check_masks(mask: np.ndarray | None, kind: np.ndarray) -> None:
         if (np.asarray(kind)[~some] <= STEP).any():
             raise OrdinalError(
                 "The action mask allows no action, and the episode has not ended. End the episode "
-                "there, or allow an action."
+                "there, or allow an action. A mask holds 1 for each legal action."
             )
         mask[~some] = True
 
@@ -48,17 +49,27 @@ def graded(
     return tier
 
 
+@compiled
+def _tick(kind: np.ndarray, elapsed: np.ndarray) -> None:
+    for lane in range(len(kind)):
+        elapsed[lane] = 0 if kind[lane] == FIRST else elapsed[lane] + (kind[lane] != IDLE)
+
+
 class Recording:
     """Ticks as they come, turned into lane-major columns at the end."""
 
     def __init__(self, agent: Agent, pool: Pool, keeps_observations: bool = True) -> None:
         self._agent, self._pool, self._keeps = agent, pool, keeps_observations
         self._ticks: list[tuple] = []
+        self._elapsed = np.zeros(pool.size, np.int64)
 
     def add(self, tick: Tick, actions: np.ndarray) -> Packed:
         observations = self._agent.observations
-        packed = kept = observations.pack(tick.observations)
-        check_masks(packed.mask, tick.kind)
+        parts, mask, _ = observations.pack(tick.observations)
+        _tick(kind := np.asarray(tick.kind, np.int8), self._elapsed)
+        packed = kept = Packed(parts, mask, self._elapsed)
+        check_masks(mask, kind)
+        self._agent.check(packed, lambda lane: kind[lane] <= STEP)
         if not self._keeps:
             kept = Packed([], None)
         elif observations.frames > 1:
@@ -107,13 +118,13 @@ class Sampler:
             )
             now = record(pool.reset(seeds), np.zeros(pool.size, np.int64))
         explorer, steps = self._explorer, 0
-        explorer.begin_round(rng, orders.epsilon)
+        explorer.begin_round(rng, orders.epsilon, now.elapsed)
         while steps < orders.steps:
             actions = explorer.act(now)
             tick = pool.step(table[actions])
             now = record(tick, actions)
             steps += tick.steps
-            if tick.steps < pool.size and explorer.goals is not None:
+            if tick.steps < pool.size:
                 explorer.begin_episodes(np.asarray(tick.kind) == FIRST)
         self._now = now
         rows = self.collect()

@@ -2,98 +2,217 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.criteria.ordinal import Ordinal
+from rllib_ordinal.criteria.quantile import Quantile
+from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.models.bins import fitted_edges
 from rllib_ordinal.replay import postprocessing
 from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.replay.tally import Tally
+from rllib_ordinal.replay.tally import Sweep, Tally
+from rllib_ordinal.training import planning
 from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.endings import Endings
+from rllib_ordinal.training.pooling import Pooling
+
+_REPEATS, _SETTLED = 4, 1e-4  # of a sweep over a small table, while it changes by more
+_PLANNED_BACKUPS = 64  # for each step that `training_intensity` would replay
+_GROWTH = 1.25  # of the experience, after which bins and plans are due at any cost
 
 
 class TableFitter:
     """Learns from each new step once, then from replayed ones.
 
     Where the settings allow `sweeps`, replay is exact: a cell becomes the mean of the targets of
-    all steps ever taken from it. Otherwise it is sampled, with step sizes.
+    all steps ever taken from it. Otherwise it is sampled, with step sizes. Under a time limit and
+    for quantiles, exact replay is a plan that is made anew whenever the steps have paid for it.
     """
 
-    def __init__(self, agent: Agent, replay: Replay) -> None:
+    def __init__(self, agent: Agent, replay: Replay, endings: Endings) -> None:
         self._criterion, self._table, self._replay = agent.criterion, agent.model, replay
+        self._blueprint, self._endings = agent.blueprint, endings
         self._settings = settings = agent.blueprint.settings
         self.on_policy = getattr(settings, "backup", None) == "sarsa"
-        self._horizon, self._trace = settings.n_step, 1.0
+        self._n_step, self._trace = settings.n_step, 1.0
         if self.on_policy and (trace := settings.sarsa_lambda):
             # The λ-return is cut off where its weights have fallen to 1%.
             fade = min(max(trace * settings.gamma, 0.01), 0.955)
-            self._horizon = max(settings.n_step, math.ceil(math.log(0.01, fade)))
+            self._n_step = max(settings.n_step, math.ceil(math.log(0.01, fade)))
             self._trace = trace
-        self._waiting = np.zeros(0, np.int64)
-        self._tally = None
-        if settings.sweeps:
-            batch = settings.train_batch_size_per_learner
-            self._tally = Tally(agent.actions.count, agent.blueprint.masked, batch)
+        self._due = {"plan": 0.0, "bins": 0.0, "pooling": 0.0}
+        self._pooling = None
+        if isinstance(self._criterion, Ordinal) and self._criterion.link == "softmax":
+            self._pooling = Pooling(self._table, len(self._criterion.tier_names))
         self.error = math.nan
+        self._forget()
+
+    def _forget(self) -> None:
+        self._waiting, self._tally, self._due["plan"] = np.zeros(0, np.int64), None, 0.0
+        if self._settings.sweeps:
+            batch = self._settings.train_batch_size_per_learner
+            self._tally = Tally(self._table.actions, self._blueprint.masked, batch)
+
+    @property
+    def plans(self) -> bool:
+        if self._table.horizon:
+            return self._tally is not None and not self._blueprint.view.tracks_return
+        return self._tally is not None and isinstance(self._criterion, Quantile)
+
+    def observe(self, ids: np.ndarray) -> None:
+        if isinstance(self._criterion, Quantile):
+            self._criterion.haste = self.plans
 
     def learn(
         self, fresh: np.ndarray, updates: int, rate: float, lr: float, rng: np.random.Generator
     ) -> int:
-        size = self._settings.train_batch_size_per_learner
-        fresh = self._ready(fresh)
+        size, count = self._settings.train_batch_size_per_learner, len(fresh)
+        fresh = self._ready(self._lay_out(fresh))
         batches = [fresh[start : start + size] for start in range(0, len(fresh), size)]
         if self._tally is not None:
             for ids in batches:
                 self._count(ids, self._tally, rng)
-            for _ in range(updates):
-                self._sweep(self._tally)
+            if self.plans:
+                self._plan(self._tally, count, rate * size)
+            elif updates:
+                self._review_noise(self._tally)
+                for _ in range(updates):
+                    self._sweep(self._tally)
             return len(batches) + updates
         if updates and not self.on_policy:
             batches += list(self._replay.sample(rng, updates * size)[0].reshape(updates, size))
-        settings = self._settings
+        decay = (self._settings.lr_decay_visits, self._settings.lr_decay_power)
         for ids in batches:
             targets = postprocessing.targets(
-                self._replay, ids, self._criterion, self._value, self._horizon, self._trace
+                self._replay, ids, self._backup_of, self._look, self._n_step
             )
-            decay = (settings.lr_decay_visits, settings.lr_decay_power)
             self.error = self._table.update(self._cells(ids), targets, lr, *decay)
         return len(batches)
 
+    def _lay_out(self, fresh: np.ndarray) -> np.ndarray:
+        """Follows a new horizon or better bins. Gives the steps that the table has yet to learn."""
+        table, replay, edges = self._table, self._replay, None
+        states, horizon = table.states, self._endings.horizon
+        if states.fitted and len(states.binned) and replay.steps_added >= self._due["bins"]:
+            self._due["bins"] = min(
+                replay.steps_added * _GROWTH, replay.steps_added + replay.capacity
+            )
+            before = replay.observations(replay.column("previous", replay.steps()))
+            x = states.flatten(before.parts).astype(float)
+            others = x[:, states.countable]
+            edges = fitted_edges(
+                x[:, states.binned], states.bounds, states.edges, others, replay.oldest == 0
+            )
+        if edges is None and horizon == table.horizon:
+            return fresh
+        ids = replay.steps()
+        known = table.cells[self._cells(ids)]
+        table.lay_out(states.edges if edges is None else edges, horizon)
+        table.observe(replay.observations(np.arange(replay.oldest, replay.end)))
+        table.cells[self._cells(ids)] = known
+        self._forget()
+        return ids
+
     def _cells(self, ids: np.ndarray) -> np.ndarray:
-        before = self._replay.observations(self._replay.column("previous", ids))
-        return self._table.rows(before.parts) * self._table.actions + self._replay.column(
-            "action", ids
-        )
+        table, before = self._table, self._replay.observations(self._replay.column("previous", ids))
+        rows = table.rows(before)
+        if before.mask is not None and not table.masks_vary:
+            table.masks_vary = bool(table.visits[rows][~before.mask].any())
+        return rows * table.actions + self._replay.column("action", ids)
 
     def _count(self, ids: np.ndarray, tally: Tally, rng: np.random.Generator) -> None:
-        """Tallies new steps, and keeps each cell a running mean until its next sweep."""
-        cells, step, after = (
-            self._cells(ids),
-            self._replay.step(ids),
-            self._replay.observations(ids),
-        )
-        rows = self._table.rows(after.parts)
-        targets = self._criterion.backup(step, self._best(rows, after.mask))
-        self.error = self._table.update(cells, targets, lr=1, decay_visits=1, decay_power=1)
-        reward = step.reward if self._criterion.reads_rewards else None
-        tally.add(cells, rows, self._replay.column("kind", ids), step.tier, reward, after.mask, rng)
+        """Tallies new steps. Unless it is planned, a cell is a running mean until its sweep."""
+        replay, table = self._replay, self._table
+        cells, step, after = self._cells(ids), replay.step(ids), replay.observations(ids)
+        rows = table.rows(after)
+        targets = self._backup(step, rows, after.mask, self._best(rows, after.mask))
+        if self.plans:
+            self.error = float(abs(targets - table.cells[cells]).sum(1).mean())
+        else:
+            self.error = table.update(cells, targets, lr=1, decay_visits=1, decay_power=1)
+        reward = step.reward if self._criterion.reads_rewards else self._regraded(step)
+        tally.add(cells, rows, replay.column("kind", ids), step.tier, reward, after.mask, rng)
+
+    def _regraded(self, step: Step) -> np.ndarray | None:
+        """1 + the tier that each step would have had as a time-out, where the tiers can tell."""
+        tiers, goes_on = self._blueprint.tiers, ~(step.terminated | step.truncated)
+        if not self._table.horizon or not self.plans or tiers is None or tiers.reads_info:
+            return None
+        regraded, cut = np.zeros(len(goes_on)), np.ones(np.count_nonzero(goes_on), bool)
+        with suppress(OrdinalError):  # tiers need not cover steps that never happen
+            regraded[goes_on] = 1 + tiers.grade_all(step.reward[goes_on], ~cut, cut)
+        return regraded
+
+    def _plan(self, tally: Tally, count: int, intensity: float) -> None:
+        steps = self._replay.steps_added
+        self._due["plan"] -= count
+        if self._due["plan"] > 0:
+            return
+        if self._table.horizon:
+            regraded, guesses = not self._criterion.reads_rewards, not self._settings.episodic
+            cost = planning.plan_backwards(self._table, tally, self._means, regraded, guesses)
+        else:
+            cost = planning.plan_from_zero(self._table, tally, self._means)
+        self._due["plan"] = min(cost / (_PLANNED_BACKUPS * intensity), (_GROWTH - 1) * steps)
+
+    def _review_noise(self, tally: Tally) -> None:
+        if self._pooling is not None and self._replay.steps_added >= self._due["pooling"]:
+            self._due["pooling"] = self._replay.steps_added * _GROWTH**0.5
+            entries, counts = tally.contents()
+            sweep = tally.sweep(entries, np.arange(len(counts)))
+            self._pooling.estimate(sweep, counts[sweep.entries], self._targets(sweep))
 
     def _sweep(self, tally: Tally) -> None:
-        sweep = tally.next_sweep()
-        following = self._best(sweep.next_rows, sweep.next_mask).take(sweep.leads_to, 0)
-        counts = tally.counts[sweep.entries, None]
-        total = np.add.reduceat(
-            self._criterion.backup(sweep.step, following) * counts, sweep.starts
-        )
-        self._table.cells[sweep.cells] = total / np.add.reduceat(counts, sweep.starts)
+        sweep, cells = tally.next_sweep(), self._table.cells
+        for _ in range(_REPEATS if tally.one_sweep else 1):
+            old = cells.take(sweep.cells, 0)
+            new = self._means(sweep, tally.counts)
+            if self._pooling is not None and self._table.noise is not None:
+                tries = np.add.reduceat(tally.counts[sweep.entries, None], sweep.starts)
+                new = self._pooling.pooled(sweep.cells, tries, new)
+            cells[sweep.cells] = new
+            if tally.one_sweep and abs(new - old).max() < _SETTLED:
+                break
+
+    def _targets(self, sweep: Sweep) -> np.ndarray:
+        rows, mask, leads_to = sweep.next_rows, sweep.next_mask, sweep.leads_to
+        following = self._best(rows, mask).take(leads_to, 0)
+        step = self._endings.step(sweep.step, lambda at: self._untried(rows, mask, leads_to[at]))
+        return self._criterion.backup(step, following)
+
+    def _means(self, sweep: Sweep, counts: np.ndarray) -> np.ndarray:
+        counts = counts[sweep.entries, None]
+        total = np.add.reduceat(self._targets(sweep) * counts, sweep.starts)
+        return total / np.add.reduceat(counts, sweep.starts)
+
+    def _backup(self, step: Step, rows: np.ndarray, mask: Any, following: np.ndarray) -> np.ndarray:
+        step = self._endings.step(step, lambda places: self._untried(rows, mask, places))
+        return self._criterion.backup(step, following)
+
+    def _backup_of(self, ids: np.ndarray, following: np.ndarray) -> np.ndarray:
+        after = self._replay.observations(ids)
+        return self._backup(self._replay.step(ids), self._table.rows(after), after.mask, following)
+
+    def _untried(self, rows: np.ndarray, mask: Any, places: np.ndarray) -> np.ndarray:
+        """Whether the states at `places` have an action that still holds its starting value."""
+        untried = self._table.visits[rows[places]] == 0
+        return (untried if mask is None else untried & mask[places]).any(1)
+
+    def _options(self, rows: np.ndarray, mask: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        values = self._table.values_of(rows)
+        return values, self._criterion.candidates(values, self._table.visits.take(rows, 0), mask)
 
     def _best(self, rows: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        values = self._table.values_of(rows)
+        values, mask = self._options(rows, mask)
         return self._criterion.successor(values, values, mask)
 
     def _ready(self, fresh: np.ndarray) -> np.ndarray:
         """Holds back the steps whose targets need steps that are yet to come."""
-        needed = self._horizon + self.on_policy
+        needed = self._n_step + self.on_policy
         if needed == 1:
             return fresh
         ids = np.concatenate([self._waiting, fresh])
@@ -102,20 +221,27 @@ class TableFitter:
         self._waiting = ids[waits]
         return ids[~waits]
 
-    def _value(self, ids: np.ndarray) -> np.ndarray:
+    def _look(self, ids: np.ndarray, actions: np.ndarray | None) -> tuple[np.ndarray, Any]:
         after = self._replay.observations(ids)
-        rows = self._table.rows(after.parts)
-        best = self._best(rows, after.mask)
+        values, mask = self._options(self._table.rows(after), after.mask)
+        best = self._criterion.successor(values, values, mask)
         if not self.on_policy:
-            return best
+            return best, None if actions is None else self._criterion.follows(values, mask, actions)
         onward = self._replay.following(ids)
-        taken = self._table.values[rows, self._replay.column("action", onward)]
-        return np.where((onward != ids)[:, None], taken, best)  # a time limit leaves no action
+        goes_on = (onward != ids)[:, None]  # a time limit leaves no action
+        taken = values[np.arange(len(ids)), self._replay.column("action", onward)]
+        return np.where(goes_on, taken, best), self._trace * goes_on
 
     def get_state(self) -> dict[str, Any]:
-        return {"waiting": self._waiting.copy(), "tally": self._tally and self._tally.get_state()}
+        tally = self._tally and self._tally.get_state()
+        own = {"tally": tally, "pooling": self._pooling and self._pooling.get_state()}
+        return own | {"waiting": self._waiting.copy(), "due": dict(self._due)}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
+        self._forget()
         self._waiting = state["waiting"].copy()
+        self._due |= state.get("due", {})
+        if self._pooling and state.get("pooling"):
+            self._pooling.set_state(state["pooling"])
         if self._tally and state["tally"]:
             self._tally.set_state(state["tally"])

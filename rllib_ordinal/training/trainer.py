@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
-from rllib_ordinal.arrays import masked, to_numpy
+from rllib_ordinal.arrays import masked
 from rllib_ordinal.replay.rows import FIRST, Rows
 from rllib_ordinal.replay.store import Replay
 from rllib_ordinal.settings import scheduled
 from rllib_ordinal.training import streams
 from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.training.endings import Endings
 from rllib_ordinal.training.network_fitter import NetworkFitter
 from rllib_ordinal.training.table_fitter import TableFitter
 
@@ -59,10 +60,11 @@ class Trainer:
             settings.replay_buffer_config,
             device if device is not None and device.type != "cpu" else None,
         )
+        self.endings = Endings(agent, self.replay)
         self.fitter: Any = (
-            TableFitter(agent, self.replay)
+            TableFitter(agent, self.replay, self.endings)
             if settings.tabular
-            else NetworkFitter(agent, self.replay, average)
+            else NetworkFitter(agent, self.replay, self.endings, average)
         )
         self.steps = self.updates = self.rounds = 0
         self._owed = 0.0
@@ -75,10 +77,10 @@ class Trainer:
         settings, replay, model = self._settings, self.replay, self.agent.model
         fresh = replay.add(rows)
         ids = np.arange(replay.end - len(rows.kind), replay.end)
-        stacked = self.agent.observations.frames > 1
-        if getattr(settings, "observation_scaling", "running") == "running":
-            parts = replay.observations(ids).parts if stacked else rows.parts
-            model.observe(list(map(to_numpy, parts)))
+        model.observe(replay.observations(ids))
+        self.agent.criterion.prepare(step := rows.step())
+        self.endings.observe(fresh)
+        self.fitter.observe(fresh)
         self.steps += len(fresh)
         self.rounds += 1
         warm = replay.steps_added - settings.num_steps_sampled_before_learning_starts
@@ -92,7 +94,7 @@ class Trainer:
             )
             rng = streams.stream(seed, streams.LEARNER, self._rank, self.rounds)
             self.updates += self.fitter.learn(fresh, int(updates), rate, self.lr, rng)
-        self.agent.criterion.observe(rows.step(), lambda: self._values(ids[rows.kind == FIRST]))
+        self.agent.criterion.observe(step, lambda: self._values(ids[rows.kind == FIRST]))
 
     def _values(self, ids: np.ndarray) -> np.ndarray:
         if not len(ids):
@@ -103,8 +105,7 @@ class Trainer:
     def value_margin(self) -> float:
         """The best action's lead over the next, relative to its score, in recent states."""
         replay = self.replay
-        ids = np.arange(max(replay.oldest, replay.end - 256), replay.end)
-        ids = replay.column("previous", ids[replay.whole(ids)])
+        ids = replay.column("previous", replay.steps(newest=256))
         if not len(ids) or self.agent.actions.count < 2:
             return math.nan
         values, mask = self.agent.options(replay.observations(ids))
@@ -123,10 +124,12 @@ class Trainer:
         return counters | {
             "owed": self._owed,
             "rows": self.replay.end,
+            "endings": self.endings.get_state(),
             "fitter": self.fitter.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.rounds = state["steps"], state["updates"], state["rounds"]
         self._owed = state["owed"]
+        self.endings.set_state(state.get("endings", {}))
         self.fitter.set_state(state["fitter"])

@@ -9,6 +9,8 @@ paper: &paper
   n_step: 1
   optimistic_start: false
   explore_repeat: 1
+  calm_episodes: 0
+  weight_averaging: 0
   epsilon_unit: episodes
   model_config:
     fcnet_hiddens: [24, 24]

@@ -16,6 +16,7 @@ paper: &paper
   n_step: 1
   optimistic_start: false
   explore_repeat: 1
+  calm_episodes: 0
   epsilon_unit: episodes
   backup: q_learning
   lr: 0.1

@@ -1,0 +1,40 @@
+"""Keeps a quantile network from waiting for ever, where no time limit would stop it.
+
+An action that only waits has the same chance as the best one. Discounting would tell them apart,
+but enough of it to be seen through a network's noise would prefer a short risk to a long sure way.
+So each threshold has a second value, its pace: how soon, and how well, the episode ends when
+playing for it. Among chances that noise could have put in either order, the pace decides.
+A last value is the chance that the action changes nothing; if that is sure, it needs a clear lead.
+"""
+
+import numpy as np
+
+from rllib_ordinal.arrays import Array, highest, masked
+
+_DISCOUNT = 0.93
+_NOISE, _LEAST_NOISE = 0.04, 0.004  # times a chance's standard deviation, and at 0 and 1
+_IDLE_HANDICAP = 0.15
+_LEAK, _STUCK_LEAK = 0.0005, 0.03
+
+
+def initial(thresholds: int) -> np.ndarray:
+    """Chances start low, since waiting would keep up any that start high."""
+    return np.repeat([0.02, 0.5, 0.1], [thresholds, thresholds, 1])
+
+
+def scores(
+    chance: Array, pace: Array, idle: Array, mask: Array | None, tolerance: float | None
+) -> Array:
+    """The `pace` of the actions along the last axis whose `chance` is near the best."""
+    chance = masked(chance - _IDLE_HANDICAP * idle**10, mask)
+    best = highest(chance)
+    noise = _LEAST_NOISE + _NOISE * abs(best * (1 - best)) ** 0.5
+    return masked(pace, chance >= best - (noise if tolerance is None else tolerance))
+
+
+def targets(ended: np.ndarray, payoff: np.ndarray, rank: np.ndarray, after: np.ndarray) -> Array:
+    """[B, 2 W + 1], but for the last. A chance drains away where the policy gets to no end."""
+    chance, pace = np.split(after[:, :-1], 2, 1)
+    chance = chance * (1 - _LEAK - _STUCK_LEAK * (1 - pace) ** 100)
+    pairs = ((payoff, chance), (0.2 + 0.8 * rank, _DISCOUNT * pace))
+    return np.concatenate([np.where(ended[:, None], *pair) for pair in pairs] + [after[:, -1:]], 1)

@@ -1,0 +1,90 @@
+"""What the steps so far show about how episodes end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.replay.rows import STEP, TRUNCATED
+from rllib_ordinal.replay.store import Replay
+from rllib_ordinal.training.agent import Agent
+
+_AT_LIMIT = 3  # time-outs at the greatest length, which make it a time limit
+_IN_TIER = 5  # time-outs in a tier that other steps seldom have, which make it theirs
+_FIRST_STEPS = 1000  # whose episodes show how long one takes when nothing stalls
+
+
+class Endings:
+    """An environment need not declare its time limit, nor the tiers which of them are time-outs.
+
+    Time-outs are `ranked` for a quantile learner, and otherwise if they have a tier of their own.
+    A ranked time-out ends the episode, and where it comes at a fixed length, that is the `horizon`.
+    """
+
+    _SAVED = ("ranked", "horizon", "loops", "_longest", "_at_longest", "_first", "_counts")
+
+    def __init__(self, agent: Agent, replay: Replay) -> None:
+        self._agent, self._replay, blueprint = agent, replay, agent.blueprint
+        self._episodic = blueprint.settings.episodic
+        self._optimistic = blueprint.settings.optimistic_start
+        stated = blueprint.tiers is not None and blueprint.tiers.ranks_timeouts
+        self.ranked = self._episodic or (stated and agent.criterion.reads_tiers)
+        self.horizon = (self.ranked and blueprint.time_limit) or 0
+        self.loops = False
+        """For a quantile learner with no horizon, whether an episode can go round in circles."""
+        self._longest = self._at_longest = 0
+        self._first = np.zeros(2, np.int64)  # steps and episodes
+        self._counts = np.zeros((2, len(blueprint.tier_names)), np.int64)  # going on; timed out
+
+    def observe(self, ids: np.ndarray) -> None:
+        if not len(ids):
+            return
+        kind, elapsed = (self._replay.column(name, ids) for name in ("kind", "elapsed"))
+        if (longest := int(elapsed.max())) > self._longest:
+            self._longest, self._at_longest = longest, 0
+        timed_out = kind == TRUNCATED
+        self._at_longest += int(np.count_nonzero(elapsed[timed_out] == self._longest))
+        if not self.ranked and self._agent.criterion.reads_tiers:
+            self._count(self._replay.column("tier", ids), [kind == STEP, timed_out])
+        needed = 1 if self._longest == self._agent.blueprint.time_limit else _AT_LIMIT
+        if self.ranked and self._at_longest >= needed or 0 < self.horizon < self._longest:
+            self.horizon = self._longest
+        if self._episodic and not (self.loops or self.horizon):
+            self._look_for_loops(ids, kind)
+
+    def _count(self, tier: np.ndarray, groups: list[np.ndarray]) -> None:
+        self._counts += [
+            np.bincount(tier[each], minlength=self._counts.shape[1]) for each in groups
+        ]
+        going_on, timed_out = self._counts / np.maximum(self._counts.sum(1, keepdims=True), 1)
+        own = (self._counts[1] >= _IN_TIER) & (timed_out > 10 * going_on)
+        self.ranked = bool(own.any() and going_on.any())
+
+    def _look_for_loops(self, ids: np.ndarray, kind: np.ndarray) -> None:
+        """An observation comes back within two steps, or an episode lasts unusually long."""
+        if self._first[0] < _FIRST_STEPS:
+            self._first += np.array([len(kind), np.count_nonzero(kind > STEP)])
+        self.loops = self._longest > 20 + 8 * self._first[0] / max(self._first[1], 1)
+        replay, ids = self._replay, ids[kind == STEP]
+        earlier = replay.column("previous", replay.column("previous", ids))
+        self.loops |= bool(replay.column("stayed", ids).any() or replay.alike(ids, earlier).any())
+
+    def step(self, step: Step, unknown: Any) -> Step:
+        """`step`, with the time-outs that end an episode marked as terminated.
+
+        One that is not ranked ends it too where nothing is known of the state that it leads to:
+        `unknown(places)` says so for those places among the steps. It would keep its optimistic
+        start, since nobody acts there.
+        """
+        if self._episodic or not len(places := np.flatnonzero(step.truncated)):
+            return step
+        terminated = step.terminated.copy()
+        terminated[places] = self.ranked or (self._optimistic and unknown(places))
+        return step._replace(terminated=terminated)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {name: np.array(getattr(self, name)) for name in self._SAVED}
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        vars(self).update({k: v.copy() if v.ndim else v.item() for k, v in state.items()})

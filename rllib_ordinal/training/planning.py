@@ -1,0 +1,132 @@
+"""Solves a table's counted steps outright, where sweeps would be slow or would not get there."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import gammaln
+
+from rllib_ordinal.models.table import Table
+from rllib_ordinal.replay.rows import STEP, TRUNCATED
+from rllib_ordinal.replay.tally import CELL, KIND, NEXT, REWARD, TIER, Sweep, Tally, merged
+
+Means = Callable[[Sweep, np.ndarray], np.ndarray]
+"""From a sweep and the counts of all entries, the mean target of each of its cells."""
+
+_CALL = 1500  # backups that take as long as starting a sweep
+_MOST_SWEEPS, _SETTLED = 2000, 1e-7
+_PRIOR = 2  # steps that the shared estimate counts for, where time makes a difference
+
+
+def plan_from_zero(table: Table, tally: Tally, means: Means) -> int:
+    """Value iteration from below. Gives its cost in backups.
+
+    Without a discount, an action that only waits keeps any value that it is given. From below it
+    gets no more than what some other action can really reach.
+    """
+    entries, counts = tally.contents()
+    sweep, cells, cost = tally.sweep(entries, np.arange(len(counts))), table.cells, 0
+    table.visits.reshape(-1)[sweep.cells] = np.add.reduceat(counts[sweep.entries], sweep.starts)
+    cells[sweep.cells] = old = np.zeros(1)
+    for _ in range(_MOST_SWEEPS):
+        cells[sweep.cells] = new = means(sweep, counts)
+        cost += len(counts) + _CALL
+        if abs(new - old).max() < _SETTLED:
+            break
+        old = new
+    return cost
+
+
+def plan_backwards(table: Table, tally: Tally, means: Means, regraded: bool, guesses: bool) -> int:
+    """Backward induction from the time limit. Gives its cost in backups.
+
+    What an action does is learned from all steps of an episode together, unless the counts show
+    that it changes with time. If `regraded`, the column REWARD holds 1 + the tier that a step would
+    have had as a time-out, or 0. Where that is unknown, `guesses` allows the one tier that all
+    time-outs have had so far.
+    """
+    entries, counts = tally.contents()
+    actions, span, last = table.actions, table.horizon + 1, table.horizon - 1
+    time = entries[:, CELL] // actions % span
+    timeless = entries.copy()  # as if each step were an episode's first
+    timeless[:, CELL] -= time * actions
+    timeless[:, NEXT] -= timeless[:, NEXT] % span
+    early = time < last
+    shared, places = merged(timeless[early])
+    shared_counts = np.bincount(places, counts[early], len(shared))
+    changing = _changing(shared, shared_counts, places, time[early], counts[early])
+    is_own = ~early | np.isin(timeless[:, CELL], changing)
+    final = _as_last(shared, timeless[~early], counts[~early], regraded, guesses)
+
+    cells, visits = table.cells, table.visits.reshape(-1)
+    everywhere = (np.unique(timeless[is_own, CELL])[:, None] + actions * np.arange(span)).ravel()
+    cells[everywhere], visits[everywhere] = table.initial, 0
+    ends = np.unique(shared[:, CELL]) + last * actions
+    cells[ends], visits[ends] = table.initial, 0
+    own = np.flatnonzero(is_own)
+    own = own[time[own].argsort(kind="stable")]
+    own_starts, cost = time[own].searchsorted(np.arange(span)), 10 * len(counts)
+    for times, source in (([last], final), (range(last - 1, -1, -1), shared)):
+        unknown = source[(source[:, KIND] == TRUNCATED) & (source[:, TIER] < 0), CELL]
+        sweep = tally.sweep(source, np.flatnonzero(~np.isin(source[:, CELL], unknown)))
+        weights = np.add.reduceat(shared_counts[sweep.entries], sweep.starts)
+        weights = np.where(np.isin(sweep.cells, changing), np.minimum(weights, _PRIOR), weights)
+        for now in times:
+            if len(weights):
+                later = sweep._replace(next_rows=sweep.next_rows + now + 1)
+                here = sweep.cells + now * actions
+                cells[here], visits[here] = means(later, shared_counts), weights
+                cost += len(shared) + _CALL
+            if len(chosen := own[own_starts[now] : own_starts[now + 1]]):
+                mine = tally.sweep(entries, chosen)
+                tries = np.add.reduceat(counts[mine.entries], mine.starts)
+                visits[mine.cells] += tries
+                share = (tries / visits[mine.cells])[:, None]
+                cells[mine.cells] += share * (means(mine, counts) - cells[mine.cells])
+                cost += len(chosen) + 3 * _CALL
+    return cost
+
+
+def _as_last(
+    shared: np.ndarray, last: np.ndarray, counts: np.ndarray, regraded: bool, guesses: bool
+) -> np.ndarray:
+    """The `shared` steps as they would be at the time limit, with the tier -1 where unknown.
+
+    An environment may pay otherwise on its last step, which the real `last` ones then show.
+    """
+    final, cut = shared.copy(), shared[:, KIND] == STEP
+    final[cut, KIND], final[cut, TIER] = TRUNCATED, shared[cut, REWARD].view(float) * regraded - 1
+    timed_out = last[:, KIND] == TRUNCATED
+
+    def foreseen(*columns: int) -> float:
+        _, places = merged(np.concatenate([final[cut], last[timed_out]])[:, columns])
+        return counts[timed_out] @ np.isin(places[cut.sum() :], places[: cut.sum()])
+
+    if (final[cut, TIER] < 0).all() or foreseen(CELL, NEXT, TIER) < 0.9 * foreseen(CELL, NEXT):
+        tiers = np.unique(last[timed_out, TIER])
+        final[cut, TIER] = tiers[0] if guesses and len(tiers) == 1 else -1
+    return final
+
+
+def _changing(
+    shared: np.ndarray, totals: np.ndarray, places: np.ndarray, time: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """The cells whose results change with time, step by step or from quarter to quarter.
+
+    The evidence is a Bayes factor: chances of each period's own, drawn from a Dirichlet
+    distribution around the shared ones, against the shared ones themselves.
+    """
+    cells, cell_of = np.unique(shared[:, CELL], return_inverse=True)
+    chances = totals / np.bincount(cell_of, totals)[cell_of]
+    found = np.zeros(len(cells), bool)
+    for period, strength in ((time, 5), (4 * time // (time.max(initial=0) + 1), 30)):
+        results, which = merged(np.column_stack([places, period]))
+        seen, chance = np.bincount(which, counts), chances[results[:, 0]]
+        groups, group_of = merged(np.column_stack([cell_of[results[:, 0]], results[:, 1]]))
+        terms = (
+            gammaln(strength * chance + seen) - gammaln(strength * chance) - seen * np.log(chance)
+        )
+        evidence = np.bincount(group_of, terms) + gammaln(strength)
+        evidence -= gammaln(strength + np.bincount(group_of, seen))
+        found |= np.bincount(groups[:, 0], evidence, len(cells)) > 5
+        found[groups[evidence > 9, 0]] = True
+    return cells[found]
