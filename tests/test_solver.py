@@ -198,3 +198,9 @@ def test_a_model_too_large_is_refused(monkeypatch):
     monkeypatch.setattr(model, "MAX_TRANSITIONS", 1000)
     with pytest.raises(OrdinalError, match="more than 1,000 transitions"):
         Solver("Inventory-v0", return_tiers=INVENTORY_CUTS)
+
+
+def test_a_step_that_terminates_at_the_time_limit_is_not_truncated():
+    env = TimeLimit(table([[end(0, 0.3), (0.7, 0, 0, False)]]), 1)
+    tiers = [{"name": "late", "truncated": True}, {"name": "done"}]
+    assert Solver(env, tiers).best_chances[1] == pytest.approx(0.3)

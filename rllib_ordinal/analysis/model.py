@@ -133,7 +133,10 @@ class Model:
         endings, which = np.unique((graded + 1j * steps.terminated)[over], return_inverse=True)
         tiers = [
             self.tiers.grade(
-                end.real, end.imag > 0, cut_off, {RETURN_KEY: end.real} if self.by_return else {}
+                end.real,
+                end.imag > 0,
+                cut_off and not end.imag,
+                {RETURN_KEY: end.real} if self.by_return else {},
             )
             for end in endings.tolist()
         ]
