@@ -1,5 +1,7 @@
 """With no setting but what states the problem, the learners must reach the known right answer."""
 
+from collections import Counter
+
 import cases
 import gymnasium as gym
 import numpy as np
@@ -13,6 +15,7 @@ from benchmarks.generated.regrets import LEARNERS, regret
 from rllib_ordinal import OrdinalError
 from rllib_ordinal.analysis.solver import Solver
 from rllib_ordinal.envs.finite import FiniteEnv
+from rllib_ordinal.training.local import LocalRun
 
 TABLE, NETWORK = "OrdinalQLearning", "OrdinalDQN"
 ORDINAL = pytest.mark.parametrize("algorithm", [TABLE, NETWORK])
@@ -213,3 +216,93 @@ def test_the_generated_answers_agree_with_the_solver(seed):
     if problem.limit:
         chance = solver.judge(lambda state, *_: first[state]).at_least[tier]
         assert exact.total(actions[first][None], or_better) == pytest.approx(chance, abs=1e-6)
+
+
+@ORDINAL
+def test_a_code_for_missing_does_not_flatten_the_readings(algorithm):
+    def begin(env):
+        return np.array([-9999 if env.luck(0.05) else env.np_random.random()], "f")
+
+    def move(env, action):
+        return env.seen, "right" if action == (env.seen[0] > 0.5) else "wrong", True
+
+    env = cases.scripted(move, ["wrong", "right"], spaces.Box(*UNBOUNDED, (1,)), begin=begin)
+    assert shares(learned(algorithm, env, 8000))["right"] > 0.96
+
+
+def test_a_last_day_written_in_bits_is_not_taken_for_a_known_state():
+    def bits(day):
+        return np.array([day & 1, day >> 1 & 1, day >> 2], np.int8)
+
+    def move(env, action):
+        return bits(env.clock), 0.0 if action else 1.0 + env.luck(0.2), action == 0
+
+    tiers = [{"name": "writing"}, *cases.HANDED_IN]
+    env = cases.scripted(move, tiers, spaces.MultiBinary(3), begin=lambda env: bits(0), limit=5)
+    assert shares(learned(NETWORK, env, 15_000), 30)["writing"] == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_leaving_the_track_is_not_taken_for_a_time_limit(seed):
+    class Track(cases.scripted(lambda env, action: (int(env.luck(0.5)), 0.0, False))):
+        observation_space, tiers = spaces.Discrete(2), [cases.OVERDUE, {"name": "on track"}]
+
+        def step(self, action):
+            off = action != self.seen
+            return *super().step(action)[:3], bool(off), {}
+
+    policy = learned(TABLE, lambda: gym.wrappers.TimeLimit(Track(), 400), 15_000, seed)
+    assert policy.evaluate(2)["episode_len_min"] == 400
+
+
+def test_a_table_too_large_for_a_clock_does_without():
+    tiers = [cases.OVERDUE, {"name": "swinging"}, {"name": "up", "terminated": True}]
+    policy = learned(TABLE, "Acrobot-v1", 1000, tiers=tiers)
+    assert policy.compute_single_action(np.zeros(6)) in range(3)
+
+
+def test_a_new_bin_loses_no_step_that_replay_has_forgotten():
+    class Codes(cases.scripted(lambda env, action: (env.seen, float(action), True), [0, 1])):
+        observation_space, known = spaces.Box(0, 50, (1,)), [0, 2, 3, 7]
+
+        def reset(self, **arguments):
+            super().reset(**arguments)
+            self.seen = np.array([self.np_random.choice(self.known)], "f")
+            met[self.seen[0]] += 1
+            return self.seen, {}
+
+    met = Counter()
+    run = LocalRun(TABLE, Codes, replay_buffer_config={"capacity": 1000})
+    run.train(5000)
+    Codes.known.append(50)
+    run.train(7000)
+    counted = run.agent.model.visits.sum(1)
+    assert counted.tolist() == pytest.approx([met[code] for code in Codes.known], abs=2)
+
+
+@QUANTILE
+def test_a_slow_sure_win_beats_a_quick_gamble(algorithm):
+    def move(env, action):
+        won = env.luck(0.05 if action else 0.85)
+        return 0, "won" if won else "lost", won or not action
+
+    policy = learned(algorithm, cases.scripted(move, ["lost", "won"]), 15_000, quantile=0.05)
+    assert policy.compute_single_action(0) == 1
+
+
+def test_a_table_pools_actions_whose_results_are_mostly_noise():
+    """One action of eight is a little better in each of 100 states, too little to see in one."""
+
+    def move(env, action):
+        return 0, "won" if env.luck(0.5 + 0.1 * (action == 5)) else "lost", True
+
+    def begin(env):
+        return int(env.np_random.integers(100))
+
+    env = cases.scripted(move, ["lost", "won"], spaces.Discrete(100), 8, begin)
+    assert np.mean(learned(TABLE, env, 15_000).compute_actions(np.arange(100)) == 5) > 0.9
+
+
+def test_a_network_is_steady_on_frozen_lake():
+    policy = learned(NETWORK, "FrozenLake-v1", 40_000, tiers=[0, 1])
+    assert Solver("FrozenLake-v1", tiers=[0, 1]).judge(policy).at_least[1] > 0.72  # best: 0.744

@@ -14,7 +14,8 @@ millionaire-two-timescale:
     training_intensity: 0
     optimistic_start: false
     epsilon: 0.01
-  calm_episodes: 0
+    calm_episodes: 0
+    explore_repeat: 1
     num_envs_per_env_runner: 32
     rollout_fragment_length: 2
     min_sample_timesteps_per_iteration: 10000

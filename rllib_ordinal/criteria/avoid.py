@@ -11,7 +11,6 @@ from rllib_ordinal.criteria.ordinal import Ordinal
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
 from rllib_ordinal.tiers import label
 
-_DOUBT = 2.0  # standard errors within which two risks count as equal
 _STEPS_A_TRY = 32  # a network is taken to know a risk as well as from one try in so many steps
 _CERTAIN = 0.95
 
@@ -58,17 +57,18 @@ class Avoiding(Ordinal):
         """
         assert self._seen is not None
         steps, episodes = self._seen.tolist()
+        errors = 1 + (episodes / steps) ** 0.5  # standard errors
         variance = least * (1 - least) * (episodes / steps)
         if visits is None:
             tries = min(steps, self.settings.replay_buffer_config.capacity) / _STEPS_A_TRY
-            return _DOUBT * (2 * variance / tries) ** 0.5 + min(0.5 / tries, 0.005)
+            return errors * (2 * variance / tries) ** 0.5 + min(0.5 / tries, 0.005)
         xp, risk, tries = namespace(values), values[..., -2], cast(visits, "float64").clip(min=1)
         spread, safest = values[..., -1] - risk**2, risk == least
         its_tries, its_spread = (highest(xp.where(safest, x, 0)) for x in (tries, spread))
         its_tries = its_tries.clip(min=1)
         pooled = (tries * spread + its_tries * its_spread) / (tries + its_tries)
         variance = xp.maximum(variance, pooled * (least > 0))  # one mishap disproves a risk of 0
-        return _DOUBT * (variance * (1 / tries + 1 / its_tries)) ** 0.5 + 1e-9
+        return errors * (variance * (1 / tries + 1 / its_tries)) ** 0.5 + 1e-9
 
     def scores(self, values: Array, mask: Array | None) -> Array:
         return masked(super().scores(values, mask), mask)

@@ -26,15 +26,22 @@ def scores(
     chance: Array, pace: Array, idle: Array, mask: Array | None, tolerance: float | None
 ) -> Array:
     """The `pace` of the actions along the last axis whose `chance` is near the best."""
-    chance = masked(chance - _IDLE_HANDICAP * idle**10, mask)
+    chance = masked(chance - _IDLE_HANDICAP * idle**100, mask)
     best = highest(chance)
     noise = _LEAST_NOISE + _NOISE * abs(best * (1 - best)) ** 0.5
     return masked(pace, chance >= best - (noise if tolerance is None else tolerance))
 
 
 def targets(ended: np.ndarray, payoff: np.ndarray, rank: np.ndarray, after: np.ndarray) -> Array:
-    """[B, 2 W + 1], but for the last. A chance drains away where the policy gets to no end."""
+    """[B, 2 W + 1], for `mark` to finish."""
     chance, pace = np.split(after[:, :-1], 2, 1)
-    chance = chance * (1 - _LEAK - _STUCK_LEAK * (1 - pace) ** 100)
+    chance = chance * (1 - _LEAK)
     pairs = ((payoff, chance), (0.2 + 0.8 * rank, _DISCOUNT * pace))
     return np.concatenate([np.where(ended[:, None], *pair) for pair in pairs] + [after[:, -1:]], 1)
+
+
+def mark(targets: np.ndarray, stayed: np.ndarray, circled: np.ndarray) -> None:
+    """Notes the steps that changed nothing, and drains the chance of going round to no end."""
+    chance, pace = np.split(targets[:, :-1], 2, 1)
+    chance *= 1 - _STUCK_LEAK * circled[:, None] * (1 - pace) ** 100
+    targets[:, -1] = stayed

@@ -114,6 +114,7 @@ class AllThresholds(Quantile):
     @paced.setter
     def paced(self, paced: bool) -> None:
         self.width = len(self._thresholds) * (1 + paced) + paced
+        self.persistence = 0.98 * paced  # a try that wins once in fifty leads by little at a time
 
     def initial(self) -> np.ndarray:
         return pace.initial(self.width // 2) if self.paced else super().initial()

@@ -65,20 +65,28 @@ def fitted_edges(
     changed = False
     for d, (new, old) in enumerate(zip(edges, present, strict=True)):
         if new is exact[d]:
-            merges = not np.diff(old.searchsorted(values[d], "right")).all()
-            changed |= merges or (complete and len(new) != len(old))
-            edges[d] = new if complete else np.union1d(new, old) if merges else old
+            merged = np.diff(old.searchsorted(values[d], "right")) == 0
+            changed |= merged.any() or (complete and len(new) != len(old))
+            edges[d] = new if complete else np.union1d(new[merged], old)
         elif complete:
-            changed |= len(new) != len(old) or abs(new - old).max() > (new[1] - new[0]) / 2
+            moved = new.searchsorted(x[:, d], "right") != old.searchsorted(x[:, d], "right")
+            changed |= len(new) != len(old) or moved.mean() > 0.2
         else:
             edges[d] = old
     return edges if changed else None
 
 
 def _even(column: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Bins of equal width or, where most values would share one, with equally many values."""
+    values, counts = np.unique(column, return_counts=True)
     least, most = np.quantile(column, [0.005, 0.995])
-    if least == most:
-        least, most = column.min(), column.max()
     if most - least >= high / 2 - low / 2 and low <= least and most <= high:
         least, most = low, high
-    return np.linspace(least, most, BINS + 1)[1:-1]
+    edges = np.linspace(least, most, BINS + 1)[1:-1]
+    if np.bincount(edges.searchsorted(values, "right")).max() <= len(values) / 2:
+        return edges
+    # A value that keeps coming back, such as -9999 for "missing", gets a bin of its own.
+    usual = counts.argmax()
+    around = np.arange(max(usual - 1, 0), min(usual + 1, len(values) - 1))
+    apart = (values[around] / 2 + values[around + 1] / 2)[: 2 * (counts[usual] > len(column) / 200)]
+    return np.union1d(np.quantile(values, np.arange(1, BINS) / BINS), apart)

@@ -243,6 +243,10 @@ class Network:
         for features, part in zip(self.features, packed.parts, strict=True):
             features.scaling.observe(to_numpy(part))
 
+    def review(self, sample: Packed) -> None:
+        for features, part in zip(self.features, sample.parts, strict=True):
+            features.scaling.review(to_numpy(part))
+
     def get_state(self) -> dict[str, np.ndarray]:
         tensors = {"weights": self.flat} | dict(self.encoder.named_buffers("encoder"))
         state = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}

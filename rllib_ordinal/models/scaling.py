@@ -10,6 +10,7 @@ from rllib_ordinal.models.observations import Part
 
 MODES = ("auto", "bounds", "running", "none")
 _FAR = 5.0  # standard deviations, past which `auto` grows as a logarithm
+_ROBUST = 4.0  # median deviations, which bound the spread and the centre's offset
 _BRIGHTEST = 4.0  # what `auto` lets the pixels of a nearly blank channel reach
 _IMAGE_PIXELS = 2**17  # of each round's images, about this many go into the statistics
 
@@ -49,9 +50,10 @@ class Scaling:
             own = part.columns(lambda leaf, path=path: leaf.path == path)
             centre[own], scale[own] = (low + high) / 2, 2 / (high - low)
         self._use(centre[self._columns], scale[self._columns] * (mode != "auto"))
-        # Count, mean and variance; for `auto` also the lowest and highest value.
+        # Count, mean and variance; for `auto` also the lowest and highest value, and the median and
+        # median deviation of the distinct values.
         size = len(self._columns) if mode in ("auto", "running") else 0
-        self.moments = np.zeros((5 if mode == "auto" else 3, size))
+        self.moments = np.zeros((7 if mode == "auto" else 3, size))
 
     def _use(self, centre: np.ndarray, scale: np.ndarray) -> None:
         self._centre, self._scale = centre.astype(self._dtype), scale.astype(self._dtype)
@@ -82,8 +84,19 @@ class Scaling:
         if ends:
             low, high = new.min(0), new.max(0)
             seen = count[0] > 0
-            ends = [np.minimum(low, ends[0]), np.maximum(high, ends[1])] if seen else [low, high]
+            ends[:2] = (
+                (np.minimum(low, ends[0]), np.maximum(high, ends[1])) if seen else (low, high)
+            )
         self.set_moments(np.stack([count + len(new), mean + share * gap, variance, *ends]))
+
+    def review(self, sample: np.ndarray) -> None:
+        """Keeps a few far values, such as -9999 for "missing", from flattening all others."""
+        if self.mode == "auto" and self.moments.size and not self._part.image:
+            x = np.sort(sample.reshape(len(sample), -1)[:, self._columns].astype(float), 0)
+            x[1:][x[1:] == x[:-1]] = np.nan
+            median = np.nanmedian(x, 0)
+            self.moments[-2:] = median, np.nanmedian(abs(x - median), 0)
+            self.set_moments(self.moments)
 
     def set_moments(self, moments: np.ndarray) -> None:
         self.moments = moments.copy()
@@ -92,8 +105,9 @@ class Scaling:
         _, mean, variance, *ends = moments
         if self.mode == "running":
             return self._use(mean, (variance + 1e-8) ** -0.5)
-        low, high = ends
-        spread = np.sqrt(variance)
+        low, high, median, deviation = ends
+        reach = np.where(deviation > 0, _ROBUST * deviation, np.inf)
+        mean, spread = mean.clip(median - reach, median + reach), np.minimum(variance**0.5, reach)
         if (channels := self._channels) is not None:
             by_channel = channels.argsort(kind="stable").reshape(channels.max() + 1, -1)
             means = mean[by_channel]

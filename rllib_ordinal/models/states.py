@@ -8,7 +8,7 @@ import numpy as np
 
 from rllib_ordinal.arrays import Array, cast, like, namespace, weigh_passed
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.models.bins import BINS, given_edges
+from rllib_ordinal.models.bins import given_edges
 from rllib_ordinal.models.observations import Observations
 
 GO_DEEP = "Use the deep variant (OrdinalDQN or DeepQQLearning), or fewer states or bins."
@@ -42,7 +42,7 @@ class States:
         self._counts = bool(countable.any())
         self._checked = np.flatnonzero(countable & ~categorical)
         if fitted:
-            self.set_edges([np.linspace(-1, 1, BINS - 1)] * len(self.binned))
+            self.set_edges([np.zeros(0)] * len(self.binned))
             return
         # An edge at 0.7 must not lie above the float32 that stands for 0.7.
         precise = self.columns(lambda leaf: leaf.precise)[self.binned]
@@ -66,6 +66,23 @@ class States:
         self._strides = np.where(self.countable, strides, 0)
         columns = np.repeat(self.binned, [len(each) for each in edges])
         self._edges = (columns, np.concatenate([[], *edges]), strides[columns].astype(np.int64))
+
+    def renumbering(self, edges: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
+        """For each state, its number under `edges` that split the present bins.
+
+        A bin goes to that of its parts which holds most of the observed `x` [N, binned].
+        """
+        sizes = (self._high - self._low + 1).astype(np.int64)
+        digits = [np.arange(size) for size in sizes]
+        for column, old, new, seen in zip(self.binned, self.edges, edges, x.T, strict=True):
+            shares = np.bincount(new.searchsorted(seen, "right"), minlength=len(new) + 1)
+            parts = np.split(np.arange(len(new) + 1), new.searchsorted(old, "right"))
+            digits[column] = np.array([own[shares[own].argmax()] for own in parts])
+            sizes[column] = len(new) + 1
+        numbers = np.zeros(1, np.int64)
+        for own, size in zip(digits[::-1], sizes[::-1], strict=True):
+            numbers = (numbers[:, None] * size + own).ravel()
+        return numbers
 
     def flatten(self, parts: Sequence[Array]) -> Array:
         if len(parts) == 1:

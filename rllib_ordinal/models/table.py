@@ -17,6 +17,7 @@ from rllib_ordinal.models.states import GO_DEEP, States
 from rllib_ordinal.tiers import RETURN_KEY
 
 _SHORT = 8
+_MOST_TIMED = 50_000_000  # values
 _HOPE = 1.5  # standard errors
 _COPIES = 3  # the table, a runner's or the best policy's copy, and one being saved
 
@@ -54,10 +55,16 @@ class Table:
     def lay_out(self, edges: Sequence[np.ndarray], horizon: int) -> None:
         """Begins afresh with other bins or another horizon."""
         self.states.set_edges(edges)
-        self.horizon, self.size = horizon, self.states.count * (horizon + 1)
+        self.horizon = self.affordable(horizon)
+        self.size = self.states.count * (self.horizon + 1)
         self.noise: np.ndarray | None = None
         """Where actions are pooled: each state's variance of a target, and its made-up tries."""
         self._clear()
+
+    def affordable(self, horizon: int) -> int:
+        """A large table does without the step count, unless its observations hold it."""
+        size = self.states.count * horizon * self.actions * len(self.initial)
+        return horizon if self._step_limit or size <= _MOST_TIMED else 0
 
     def _clear(self) -> None:
         self.values, self.visits = self._allocate(self.size)

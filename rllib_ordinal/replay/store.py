@@ -171,6 +171,14 @@ class Replay:
             same = same[to_numpy(equal.all(tuple(range(1, equal.ndim))))]
         return np.bincount(same, minlength=len(ids)) > 0
 
+    def circled(self, ids: np.ndarray, steps: int = 4) -> np.ndarray:
+        """Whether each row's observation was that of one of the `steps` rows before it."""
+        found, earlier = self.column("stayed", ids), self.column("previous", ids)
+        for _ in range(steps - 1):
+            earlier = np.where(earlier < self.oldest, _NONE, self.column("previous", earlier))
+            found |= self.alike(ids, earlier)
+        return found
+
     def whole(self, ids: np.ndarray) -> np.ndarray:
         """Whether each row is a step, with all that it started from still stored."""
         return (ids >= self.oldest) & (self._frames(self.column("previous", ids))[0] >= self.oldest)

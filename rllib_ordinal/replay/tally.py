@@ -96,6 +96,7 @@ class Tally:
         reward: np.ndarray | None,
         mask: np.ndarray | None,
         rng: np.random.Generator,
+        times: int = 1,
     ) -> None:
         new = np.zeros((len(cells), self._width), np.int64)
         new[:, CELL], new[:, NEXT], new[:, KIND], new[:, TIER] = cells, next_rows, kind, tier
@@ -107,11 +108,22 @@ class Tally:
         if self._used + len(new) > len(self.counts):
             self._hold(self._entries[: self._used], self.counts[: self._used], len(new))
         places, self._used = _find(new, self._index, self._entries, self._used)
-        np.add.at(self.counts, places, 1)
+        np.add.at(self.counts, places, times)
         while self._used > LIMIT:
-            counts = rng.binomial(self.counts, 0.5)
+            counts = rng.binomial(self.counts.clip(min=0), 0.5)
             kept = {"entries": self._entries[counts > 0], "counts": counts[counts > 0]}
             self.set_state(kept | {"planned": 0, "place": 0})
+
+    def renumber(self, rows: np.ndarray) -> None:
+        """Gives each state the new number in `rows`, and drops the steps that count for nothing."""
+        entries, counts = self.contents()
+        entries, counts = entries[counts > 0], counts[counts > 0]
+        state, action = np.divmod(entries[:, CELL], self._actions)
+        entries[:, CELL], entries[:, NEXT] = (
+            rows[state] * self._actions + action,
+            rows[entries[:, NEXT]],
+        )
+        self.set_state({"entries": entries, "counts": counts, "planned": 0, "place": 0})
 
     def _hold(self, entries: np.ndarray, counts: np.ndarray, more: int) -> None:
         """Begins afresh with these distinct entries, and with room for at least `more`."""

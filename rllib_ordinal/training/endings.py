@@ -11,6 +11,7 @@ from rllib_ordinal.replay.store import Replay
 from rllib_ordinal.training.agent import Agent
 
 _AT_LIMIT = 3  # time-outs at the greatest length, which make it a time limit
+_BY_CHANCE = 1e-6  # unless time-outs at other lengths make that likelier than this
 _IN_TIER = 5  # time-outs in a tier that other steps seldom have, which make it theirs
 _FIRST_STEPS = 1000  # whose episodes show how long one takes when nothing stalls
 
@@ -22,7 +23,16 @@ class Endings:
     A ranked time-out ends the episode, and where it comes at a fixed length, that is the `horizon`.
     """
 
-    _SAVED = ("ranked", "horizon", "loops", "_longest", "_at_longest", "_first", "_counts")
+    _SAVED = (
+        "ranked",
+        "horizon",
+        "loops",
+        "_longest",
+        "_at_longest",
+        "_timeouts",
+        "_first",
+        "_counts",
+    )
 
     def __init__(self, agent: Agent, replay: Replay) -> None:
         self._agent, self._replay, blueprint = agent, replay, agent.blueprint
@@ -34,6 +44,7 @@ class Endings:
         self.loops = False
         """For a quantile learner with no horizon, whether an episode can go round in circles."""
         self._longest = self._at_longest = 0
+        self._timeouts = np.zeros(2, np.int64)  # at the greatest length, and in all
         self._first = np.zeros(2, np.int64)  # steps and episodes
         self._counts = np.zeros((2, len(blueprint.tier_names)), np.int64)  # going on; timed out
 
@@ -41,17 +52,25 @@ class Endings:
         if not len(ids):
             return
         kind, elapsed = (self._replay.column(name, ids) for name in ("kind", "elapsed"))
-        if (longest := int(elapsed.max())) > self._longest:
-            self._longest, self._at_longest = longest, 0
         timed_out = kind == TRUNCATED
-        self._at_longest += int(np.count_nonzero(elapsed[timed_out] == self._longest))
         if not self.ranked and self._agent.criterion.reads_tiers:
             self._count(self._replay.column("tier", ids), [kind == STEP, timed_out])
-        needed = 1 if self._longest == self._agent.blueprint.time_limit else _AT_LIMIT
-        if self.ranked and self._at_longest >= needed or 0 < self.horizon < self._longest:
-            self.horizon = self._longest
+        self._find_horizon(elapsed, timed_out)
         if self._episodic and not (self.loops or self.horizon):
             self._look_for_loops(ids, kind)
+
+    def _find_horizon(self, elapsed: np.ndarray, timed_out: np.ndarray) -> None:
+        """`truncated` may also mean that a boundary was crossed, at any length."""
+        if (longest := int(elapsed.max())) > self._longest:
+            self._longest, self._at_longest, self._timeouts[0] = longest, 0, 0
+        hits = np.count_nonzero(elapsed[timed_out] == self._longest)
+        self._timeouts += np.array([hits, np.count_nonzero(timed_out)])
+        self._at_longest += bool(hits)  # in rounds: one policy may fail alike in all environments
+        hits, everywhere = self._timeouts.tolist()
+        hazard = (everywhere - hits) / max(self._replay.steps_added, everywhere, 1)
+        found = hits >= _AT_LIMIT and hazard**self._at_longest < _BY_CHANCE
+        if self.ranked and (found or self.horizon < self._longest):
+            self.horizon = self._longest if found else self._agent.blueprint.time_limit or 0
 
     def _count(self, tier: np.ndarray, groups: list[np.ndarray]) -> None:
         self._counts += [
@@ -62,13 +81,11 @@ class Endings:
         self.ranked = bool(own.any() and going_on.any())
 
     def _look_for_loops(self, ids: np.ndarray, kind: np.ndarray) -> None:
-        """An observation comes back within two steps, or an episode lasts unusually long."""
+        """An observation soon comes back, or an episode lasts unusually long."""
         if self._first[0] < _FIRST_STEPS:
             self._first += np.array([len(kind), np.count_nonzero(kind > STEP)])
         self.loops = self._longest > 20 + 8 * self._first[0] / max(self._first[1], 1)
-        replay, ids = self._replay, ids[kind == STEP]
-        earlier = replay.column("previous", replay.column("previous", ids))
-        self.loops |= bool(replay.column("stayed", ids).any() or replay.alike(ids, earlier).any())
+        self.loops |= bool(self._replay.circled(ids[kind == STEP]).any())
 
     def step(self, step: Step, unknown: Any) -> Step:
         """`step`, with the time-outs that end an episode marked as terminated.

@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from rllib_ordinal.criteria import pace
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.models.support import Support
 from rllib_ordinal.replay import postprocessing
-from rllib_ordinal.replay.rows import STEP
+from rllib_ordinal.replay.rows import STEP, TRUNCATED
 from rllib_ordinal.replay.store import Replay
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.endings import Endings
 
 _BURST = 64  # updates
 _LONGEST_AVERAGE = 10_000  # updates
+_GROWTH, _SAMPLE = 1.25, 512  # of the steps between reviews of the scaling, and the rows reviewed
 _PIECE_FLOATS = 2**19  # what is worked on at once should stay in the processor's cache
 _WORTH_A_THREAD = 2**21  # weights times rows in a batch
 
@@ -56,6 +58,7 @@ class NetworkFitter:
         self._settings = settings = agent.blueprint.settings
         network, self._size = agent.model, settings.train_batch_size_per_learner
         self._averaged, self._endings = agent.averaged, endings
+        self._parts = agent.observations.parts
         self._support = None if settings.episodic else Support(agent.observations)
         self._target = network.twin()
         self._chooser = network.twin() if settings.double_q else None
@@ -74,8 +77,17 @@ class NetworkFitter:
 
     def observe(self, ids: np.ndarray) -> None:
         """Sees each round's new steps, also before learning starts."""
+        replay = self._replay
+        before, now = replay.steps_added - len(ids), replay.steps_added
+        reviews = [int(math.log(steps + 0.5, _GROWTH)) for steps in (before, now)]
+        if reviews[0] != reviews[1] and not all(part.image for part in self._parts):
+            count = min(replay.end - replay.oldest, _SAMPLE)
+            rows = np.linspace(replay.oldest, replay.end - 1, count).astype(np.int64)
+            self._network.review(replay.observations(rows))
         if self._support is not None and not self._endings.ranked:
-            self._support.add(self._replay.observations(self._replay.column("previous", ids)).parts)
+            timed_out = ids[replay.column("kind", ids) == TRUNCATED]
+            acted = replay.observations(replay.column("previous", ids))
+            self._support.add(acted.parts, replay.observations(timed_out).parts)
         criterion, endings = self._criterion, self._endings
         if isinstance(criterion, AllThresholds):
             criterion.paced = endings.loops and not endings.horizon
@@ -164,7 +176,8 @@ class NetworkFitter:
             )
         target = self._criterion.backup(self._endings.step(replay.step(ids), unknown), following)
         if getattr(self._criterion, "paced", False):
-            target[:, -1] = replay.column("stayed", ids) & (replay.column("kind", ids) == STEP)
+            going = replay.column("kind", ids) == STEP
+            pace.mark(target, going & replay.column("stayed", ids), going & replay.circled(ids))
         return target
 
     def _look(self, ids: np.ndarray, actions: np.ndarray | None) -> tuple[np.ndarray, Any]:

@@ -14,7 +14,7 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.bins import fitted_edges
 from rllib_ordinal.replay import postprocessing
 from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.replay.tally import Sweep, Tally
+from rllib_ordinal.replay.tally import CELL, Sweep, Tally
 from rllib_ordinal.training import planning
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.endings import Endings
@@ -71,7 +71,7 @@ class TableFitter:
         self, fresh: np.ndarray, updates: int, rate: float, lr: float, rng: np.random.Generator
     ) -> int:
         size, count = self._settings.train_batch_size_per_learner, len(fresh)
-        fresh = self._ready(self._lay_out(fresh))
+        fresh = self._ready(self._lay_out(fresh, rng))
         batches = [fresh[start : start + size] for start in range(0, len(fresh), size)]
         if self._tally is not None:
             for ids in batches:
@@ -93,29 +93,44 @@ class TableFitter:
             self.error = self._table.update(self._cells(ids), targets, lr, *decay)
         return len(batches)
 
-    def _lay_out(self, fresh: np.ndarray) -> np.ndarray:
+    def _lay_out(self, fresh: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Follows a new horizon or better bins. Gives the steps that the table has yet to learn."""
         table, replay, edges = self._table, self._replay, None
-        states, horizon = table.states, self._endings.horizon
-        if states.fitted and len(states.binned) and replay.steps_added >= self._due["bins"]:
-            self._due["bins"] = min(
-                replay.steps_added * _GROWTH, replay.steps_added + replay.capacity
-            )
+        states, horizon, steps = table.states, self._endings.horizon, replay.steps_added
+        if states.fitted and len(states.binned) and steps >= self._due["bins"]:
+            self._due["bins"] = min(steps * _GROWTH, steps + replay.capacity / 2)
             before = replay.observations(replay.column("previous", replay.steps()))
             x = states.flatten(before.parts).astype(float)
-            others = x[:, states.countable]
-            edges = fitted_edges(
-                x[:, states.binned], states.bounds, states.edges, others, replay.oldest == 0
-            )
-        if edges is None and horizon == table.horizon:
+            x, others = x[:, states.binned], x[:, states.countable]
+            edges = fitted_edges(x, states.bounds, states.edges, others, replay.oldest == 0)
+        if edges is None and table.affordable(horizon) == table.horizon:
             return fresh
-        ids = replay.steps()
-        known = table.cells[self._cells(ids)]
+        ids, old = replay.steps(), (table.values, table.visits, table.horizon)
+        known, numbers = table.cells[self._cells(ids)], None
+        if edges is not None and replay.oldest and not self._blueprint.view.tracks_return:
+            numbers = states.renumbering(edges, x)
+            if self._tally is not None:  # what replay still holds is counted anew
+                self._count(np.setdiff1d(ids, fresh), self._tally, rng, times=-1)
         table.lay_out(states.edges if edges is None else edges, horizon)
         table.observe(replay.observations(np.arange(replay.oldest, replay.end)))
+        if numbers is not None and table.horizon == old[2]:
+            self._carry_over(numbers, *old[:2])
+        else:
+            self._forget()
         table.cells[self._cells(ids)] = known
-        self._forget()
         return ids
+
+    def _carry_over(self, numbers: np.ndarray, values: np.ndarray, visits: np.ndarray) -> None:
+        """Keeps what is older than the replay buffer, under its states' new `numbers`."""
+        table, span = self._table, self._table.horizon + 1
+        rows = (numbers[:, None] * span + np.arange(span)).ravel()
+        table.values[rows], self._waiting, self._due["plan"] = values, self._waiting[:0], 0.0
+        if self._tally is None:
+            table.visits[rows] = visits
+        else:
+            self._tally.renumber(rows)
+            entries, counts = self._tally.contents()
+            np.add.at(table.visits.reshape(-1), entries[:, CELL], counts)
 
     def _cells(self, ids: np.ndarray) -> np.ndarray:
         table, before = self._table, self._replay.observations(self._replay.column("previous", ids))
@@ -124,18 +139,22 @@ class TableFitter:
             table.masks_vary = bool(table.visits[rows][~before.mask].any())
         return rows * table.actions + self._replay.column("action", ids)
 
-    def _count(self, ids: np.ndarray, tally: Tally, rng: np.random.Generator) -> None:
-        """Tallies new steps. Unless it is planned, a cell is a running mean until its sweep."""
+    def _count(
+        self, ids: np.ndarray, tally: Tally, rng: np.random.Generator, times: int = 1
+    ) -> None:
+        """Tallies steps. Unless it is planned, a cell is a running mean until its sweep."""
         replay, table = self._replay, self._table
         cells, step, after = self._cells(ids), replay.step(ids), replay.observations(ids)
-        rows = table.rows(after)
+        rows, kind = table.rows(after), replay.column("kind", ids)
+        reward = step.reward if self._criterion.reads_rewards else self._regraded(step)
+        tally.add(cells, rows, kind, step.tier, reward, after.mask, rng, times)
+        if times < 0:
+            return
         targets = self._backup(step, rows, after.mask, self._best(rows, after.mask))
         if self.plans:
             self.error = float(abs(targets - table.cells[cells]).sum(1).mean())
         else:
             self.error = table.update(cells, targets, lr=1, decay_visits=1, decay_power=1)
-        reward = step.reward if self._criterion.reads_rewards else self._regraded(step)
-        tally.add(cells, rows, replay.column("kind", ids), step.tier, reward, after.mask, rng)
 
     def _regraded(self, step: Step) -> np.ndarray | None:
         """1 + the tier that each step would have had as a time-out, where the tiers can tell."""
