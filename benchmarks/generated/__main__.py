@@ -1,6 +1,6 @@
 """Runs every algorithm with default settings on generated problems, and lists the worst regrets.
 
-python -m benchmarks.generated [--problems 200] [--first 1000] [--steps 50000] [--only NAME...]
+python -m benchmarks.generated [--problems 200] [--first 1000] [--steps 40000] [--only NAME...]
 """
 
 import argparse
@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=200)
     parser.add_argument("--first", type=int, default=1000, help="tuning used seeds below 1000")
-    parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument("--steps", type=int, default=40_000)
     parser.add_argument("--only", nargs="+", choices=LEARNERS, default=LEARNERS)
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--config", default="{}", help="settings to change, as YAML")

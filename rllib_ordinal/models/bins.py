@@ -86,7 +86,7 @@ def _even(column: np.ndarray, low: float, high: float) -> np.ndarray:
     if np.bincount(edges.searchsorted(values, "right")).max() <= len(values) / 2:
         return edges
     # A value that keeps coming back, such as -9999 for "missing", gets a bin of its own.
-    usual = counts.argmax()
+    usual = int(counts.argmax())
     around = np.arange(max(usual - 1, 0), min(usual + 1, len(values) - 1))
     apart = (values[around] / 2 + values[around + 1] / 2)[: 2 * (counts[usual] > len(column) / 200)]
     return np.union1d(np.quantile(values, np.arange(1, BINS) / BINS), apart)

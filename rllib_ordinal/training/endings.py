@@ -63,7 +63,7 @@ class Endings:
         """`truncated` may also mean that a boundary was crossed, at any length."""
         if (longest := int(elapsed.max())) > self._longest:
             self._longest, self._at_longest, self._timeouts[0] = longest, 0, 0
-        hits = np.count_nonzero(elapsed[timed_out] == self._longest)
+        hits = int(np.count_nonzero(elapsed[timed_out] == self._longest))
         self._timeouts += np.array([hits, np.count_nonzero(timed_out)])
         self._at_longest += bool(hits)  # in rounds: one policy may fail alike in all environments
         hits, everywhere = self._timeouts.tolist()
