@@ -8,7 +8,6 @@ from rllib_ordinal.arrays import Array, to_numpy
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.models.observations import Observations
 
-
 _KEPT = 4096  # observations at time-outs
 
 

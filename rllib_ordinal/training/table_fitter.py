@@ -14,11 +14,12 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.bins import fitted_edges
 from rllib_ordinal.replay import postprocessing
 from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.replay.tally import CELL, Sweep, Tally
+from rllib_ordinal.replay.tally import CELL, Tally
 from rllib_ordinal.training import planning
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.endings import Endings
 from rllib_ordinal.training.pooling import Pooling
+from rllib_ordinal.training.table_targets import TableTargets
 
 _REPEATS, _SETTLED = 4, 1e-4  # of a sweep over a small table, while it changes by more
 _PLANNED_BACKUPS = 64  # for each step that `training_intensity` would replay
@@ -38,12 +39,13 @@ class TableFitter:
         self._blueprint, self._endings = agent.blueprint, endings
         self._settings = settings = agent.blueprint.settings
         self.on_policy = getattr(settings, "backup", None) == "sarsa"
-        self._n_step, self._trace = settings.n_step, 1.0
-        if self.on_policy and (trace := settings.sarsa_lambda):
+        self._n_step, trace = settings.n_step, 1.0 if self.on_policy else None
+        if self.on_policy and settings.sarsa_lambda:
+            trace = settings.sarsa_lambda
             # The λ-return is cut off where its weights have fallen to 1%.
             fade = min(max(trace * settings.gamma, 0.01), 0.955)
             self._n_step = max(settings.n_step, math.ceil(math.log(0.01, fade)))
-            self._trace = trace
+        self._targets = TableTargets(agent, replay, endings, trace)
         self._due = {"plan": 0.0, "bins": 0.0, "pooling": 0.0}
         self._pooling = None
         if isinstance(self._criterion, Ordinal) and self._criterion.link == "softmax":
@@ -88,7 +90,7 @@ class TableFitter:
         decay = (self._settings.lr_decay_visits, self._settings.lr_decay_power)
         for ids in batches:
             targets = postprocessing.targets(
-                self._replay, ids, self._backup_of, self._look, self._n_step
+                self._replay, ids, self._targets.of_ids, self._targets.look, self._n_step
             )
             self.error = self._table.update(self._cells(ids), targets, lr, *decay)
         return len(batches)
@@ -150,7 +152,9 @@ class TableFitter:
         tally.add(cells, rows, kind, step.tier, reward, after.mask, rng, times)
         if times < 0:
             return
-        targets = self._backup(step, rows, after.mask, self._best(rows, after.mask))
+        targets = self._targets.of_steps(
+            step, rows, after.mask, self._targets.best(rows, after.mask)
+        )
         if self.plans:
             self.error = float(abs(targets - table.cells[cells]).sum(1).mean())
         else:
@@ -173,9 +177,11 @@ class TableFitter:
             return
         if self._table.horizon:
             regraded, guesses = not self._criterion.reads_rewards, not self._settings.episodic
-            cost = planning.plan_backwards(self._table, tally, self._means, regraded, guesses)
+            cost = planning.plan_backwards(
+                self._table, tally, self._targets.means, regraded, guesses
+            )
         else:
-            cost = planning.plan_from_zero(self._table, tally, self._means)
+            cost = planning.plan_from_zero(self._table, tally, self._targets.means)
         self._due["plan"] = min(cost / (_PLANNED_BACKUPS * intensity), (_GROWTH - 1) * steps)
 
     def _review_noise(self, tally: Tally) -> None:
@@ -183,51 +189,19 @@ class TableFitter:
             self._due["pooling"] = self._replay.steps_added * _GROWTH**0.5
             entries, counts = tally.contents()
             sweep = tally.sweep(entries, np.arange(len(counts)))
-            self._pooling.estimate(sweep, counts[sweep.entries], self._targets(sweep))
+            self._pooling.estimate(sweep, counts[sweep.entries], self._targets.of_sweep(sweep))
 
     def _sweep(self, tally: Tally) -> None:
         sweep, cells = tally.next_sweep(), self._table.cells
         for _ in range(_REPEATS if tally.one_sweep else 1):
             old = cells.take(sweep.cells, 0)
-            new = self._means(sweep, tally.counts)
+            new = self._targets.means(sweep, tally.counts)
             if self._pooling is not None and self._table.noise is not None:
                 tries = np.add.reduceat(tally.counts[sweep.entries, None], sweep.starts)
                 new = self._pooling.pooled(sweep.cells, tries, new)
             cells[sweep.cells] = new
             if tally.one_sweep and abs(new - old).max() < _SETTLED:
                 break
-
-    def _targets(self, sweep: Sweep) -> np.ndarray:
-        rows, mask, leads_to = sweep.next_rows, sweep.next_mask, sweep.leads_to
-        following = self._best(rows, mask).take(leads_to, 0)
-        step = self._endings.step(sweep.step, lambda at: self._untried(rows, mask, leads_to[at]))
-        return self._criterion.backup(step, following)
-
-    def _means(self, sweep: Sweep, counts: np.ndarray) -> np.ndarray:
-        counts = counts[sweep.entries, None]
-        total = np.add.reduceat(self._targets(sweep) * counts, sweep.starts)
-        return total / np.add.reduceat(counts, sweep.starts)
-
-    def _backup(self, step: Step, rows: np.ndarray, mask: Any, following: np.ndarray) -> np.ndarray:
-        step = self._endings.step(step, lambda places: self._untried(rows, mask, places))
-        return self._criterion.backup(step, following)
-
-    def _backup_of(self, ids: np.ndarray, following: np.ndarray) -> np.ndarray:
-        after = self._replay.observations(ids)
-        return self._backup(self._replay.step(ids), self._table.rows(after), after.mask, following)
-
-    def _untried(self, rows: np.ndarray, mask: Any, places: np.ndarray) -> np.ndarray:
-        """Whether the states at `places` have an action that still holds its starting value."""
-        untried = self._table.visits[rows[places]] == 0
-        return (untried if mask is None else untried & mask[places]).any(1)
-
-    def _options(self, rows: np.ndarray, mask: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        values = self._table.values_of(rows)
-        return values, self._criterion.candidates(values, self._table.visits.take(rows, 0), mask)
-
-    def _best(self, rows: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        values, mask = self._options(rows, mask)
-        return self._criterion.successor(values, values, mask)
 
     def _ready(self, fresh: np.ndarray) -> np.ndarray:
         """Holds back the steps whose targets need steps that are yet to come."""
@@ -239,17 +213,6 @@ class TableFitter:
         waits = self._replay.awaits_more(postprocessing.chains(self._replay, ids, needed - 1)[-1])
         self._waiting = ids[waits]
         return ids[~waits]
-
-    def _look(self, ids: np.ndarray, actions: np.ndarray | None) -> tuple[np.ndarray, Any]:
-        after = self._replay.observations(ids)
-        values, mask = self._options(self._table.rows(after), after.mask)
-        best = self._criterion.successor(values, values, mask)
-        if not self.on_policy:
-            return best, None if actions is None else self._criterion.follows(values, mask, actions)
-        onward = self._replay.following(ids)
-        goes_on = (onward != ids)[:, None]  # a time limit leaves no action
-        taken = values[np.arange(len(ids)), self._replay.column("action", onward)]
-        return np.where(goes_on, taken, best), self._trace * goes_on
 
     def get_state(self) -> dict[str, Any]:
         tally = self._tally and self._tally.get_state()
