@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from typing import Any
+from urllib.parse import quote, quote_plus, unquote
 
 from rllib_ordinal.errors import OrdinalError
 
@@ -25,12 +26,16 @@ _SECRET_NAME = re.compile(
 _LANGUAGE_TOKEN = re.compile(r"(^|_)(bos|eos|pad|unk|sep|cls|mask|stop|per|max|num|n)_token$")
 URL_PASSWORD = re.compile(r"://[^/@\s]*:([^/\s]+)@")
 _URL_OPTION = re.compile(r"[?&;]([\w-]+)=([^&;\s]+)")
+_SCHEME = re.compile(r"^(bearer|basic|token|api-?key) +", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _WRITTEN_OUT = "RLLIB_SECRET_"
+_SHORTEST = 6  # a shorter text would turn up in messages by chance
 
 _held: dict[str, Any] = {}
 received: dict[str, Any] = {}
 """By reference, the values that the process which started this one has shared."""
-_handed_out: set[str] = set()
+_handed_out: dict[str, str] = {}
+"""What no message may quote, and what is to stand in its place."""
 
 
 def concealed(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,16 +43,22 @@ def concealed(settings: Mapping[str, Any]) -> dict[str, Any]:
     env = settings.get("env")
     owner = env if isinstance(env, str) else getattr(env, "__name__", "")
 
-    def conceal(value: Any, path: tuple[Any, ...]) -> Any:
-        if not _is_secret(value, path):
-            return value
+    def hold(value: Any, path: tuple[Any, ...]) -> str:
         name = re.sub(r"\W+", "_", "_".join(map(str, path[1:])), flags=re.ASCII).upper()
         # The tag tells apart the secrets of one name, and says nothing of their values.
         tag = f"{type(value).__name__}-{zlib.crc32(f'{owner}{path}'.encode()):08x}"
-        for number in itertools.count():
-            reference = f"${{{_WRITTEN_OUT}{name}#{tag}-{number}}}"
-            if _held.setdefault(reference, value) == value:
-                return reference
+        free = (f"${{{_WRITTEN_OUT}{name}#{tag}-{number}}}" for number in itertools.count())
+        return next(each for each in free if _held.setdefault(each, value) == value)
+
+    def conceal(value: Any, path: tuple[Any, ...]) -> Any:
+        if not _is_secret(value, path):
+            return value
+        if any(map(_is_secret_name, path[1:])):
+            return hold(value, path)
+        # The rest of a URL stays, so that a change to it shows.
+        for (start, end), name in sorted(_in_url(value).items(), reverse=True):
+            value = value[:start] + hold(value[start:end], (*path, name)) + value[end:]
+        return value
 
     return dict(settings) | _mapped(_for_environment(settings), conceal)
 
@@ -64,7 +75,7 @@ def revealed(value: Any) -> Any:
     def reveal(text: Any, path: tuple[Any, ...]) -> Any:
         shown = _substituted(text) if isinstance(text, str) and "${" in text else text
         if _is_secret(shown, ("", *path)):
-            _handed_out.update([str(shown), *_in_url(str(shown))])
+            _note(shown, "[secret]", whole=any(map(_is_secret_name, path)))
         return shown
 
     return _mapped(value, reveal)
@@ -72,8 +83,7 @@ def revealed(value: Any) -> Any:
 
 def known(settings: Mapping[str, Any]) -> dict[str, Any]:
     """By reference, the values that this process has for the settings."""
-    found = {each[0]: _lookup(each) for each in _references(settings)}
-    return {reference: value for reference, value in found.items() if value is not None}
+    return {each[0]: _value(each) for each in _references(settings) if _lookup(each) is not None}
 
 
 def references(settings: Mapping[str, Any]) -> list[str]:
@@ -89,18 +99,23 @@ def without_tags(value: Any) -> Any:
     """A copy in which references to written-out secrets name only their variable."""
 
     def untag(text: Any, path: tuple[Any, ...]) -> Any:
-        whole = isinstance(text, str) and _REFERENCE.fullmatch(text)
-        return f"${{{whole[1]}}}" if whole and whole[2] else text
+        if not isinstance(text, str):
+            return text
+        return _REFERENCE.sub(lambda each: f"${{{each[1]}}}" if each[2] else each[0], text)
 
     return _mapped(value, untag)
 
 
 def scrubbed(text: str) -> str:
-    """`text` without the secrets that environments were given. Short ones would match by chance."""
-    for secret in sorted(_handed_out, key=len, reverse=True):
-        if len(secret) >= 6:
-            text = text.replace(secret, "[secret]")
-    return text
+    """`text` without the secrets and the variables' values that environments were given."""
+    if not _handed_out:
+        return text
+    pattern = "|".join(map(_pattern, sorted(_handed_out, key=len, reverse=True)))
+    return re.sub(
+        f"{_REFERENCE.pattern}|{re.escape('[secret]')}|{pattern}",  # a second pass changes nothing
+        lambda found: _handed_out.get(found[0], found[0]),
+        text,
+    )
 
 
 @contextmanager
@@ -124,17 +139,42 @@ def scrubbing() -> Iterator[None]:
         raise
 
 
+def _note(value: Any, stand_in: str, whole: bool = True) -> None:
+    """Remembers the forms in which a message might quote `value`, or the secrets in its URL."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    parts = [text[start:end] for start, end in _in_url(text)]
+    for part in [text, _SCHEME.sub("", text)] * whole + parts:
+        quoted = repr(value)[2:-1] if isinstance(value, bytes) else repr(part)[1:-1]
+        encoded = [encode(part, safe="", errors="replace") for encode in (quote, quote_plus)]
+        forms = [part, quoted, unquote(part), *encoded] if len(part) >= _SHORTEST else []
+        _handed_out.update({form: stand_in for form in forms if len(form) >= _SHORTEST})
+
+
+def _pattern(secret: str) -> str:
+    """A number is not looked for within a longer one, nor a short word within another."""
+    if secret.isdecimal():
+        return rf"(?<![\d.]){secret}(?!\d)"
+    if secret.isalpha() and len(secret) < 2 * _SHORTEST:
+        return rf"(?<![A-Za-z]){secret}(?![A-Za-z])"
+    return re.escape(secret)
+
+
 def _substituted(text: str) -> Any:
+    def fill(reference: re.Match[str]) -> Any:
+        value = _value(reference) if reference[1] else "${"
+        # What was written out may hold `$${` or references too.
+        return _substituted(value) if reference[2] and isinstance(value, str) else value
+
     whole = _REFERENCE.fullmatch(text)
-    if not (whole and whole[1]):
-        return _REFERENCE.sub(lambda each: str(_value(each)) if each[1] else "${", text)
-    value = _value(whole)
-    # A URL whose password is written out may hold references too.
-    return _substituted(value) if whole[2] and isinstance(value, str) else value
+    return fill(whole) if whole else _REFERENCE.sub(lambda each: str(fill(each)), text)
 
 
 def _value(reference: re.Match[str]) -> Any:
     if (value := _lookup(reference)) is not None:
+        if reference[1].startswith(_WRITTEN_OUT) or _is_secret_name(reference[1]):
+            _note(value, "[secret]")
+        elif len(value) >= 2 * _SHORTEST or not _NUMBER.fullmatch(value):  # or it is a setting
+            _note(value, reference[0])
         return value
     why = (
         "The environment was given a secret, which is never stored"
@@ -171,10 +211,14 @@ def _is_secret_name(key: Any) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _LANGUAGE_TOKEN.search(words)
 
 
-def _in_url(text: str) -> list[str]:
-    options = _URL_OPTION.findall(text)
-    named = [value for key, value in options if _is_secret_name(key) or key in ("key", "sig")]
-    return URL_PASSWORD.findall(text) + named
+def _in_url(text: str) -> dict[tuple[int, int], str]:
+    """Where a URL has secrets that are written out, and their names."""
+    found = {each.span(1): "password" for each in URL_PASSWORD.finditer(text)}
+    for option in _URL_OPTION.finditer(text):
+        named = _is_secret_name(option[1]) or option[1] in ("key", "sig")
+        if named and not any(start < option.end() and option.start() < end for start, end in found):
+            found[option.span(2)] = option[1]
+    return {span: name for span, name in found.items() if not _refers(text[slice(*span)])}
 
 
 def _is_secret(value: Any, path: tuple[Any, ...]) -> bool:
@@ -183,7 +227,7 @@ def _is_secret(value: Any, path: tuple[Any, ...]) -> bool:
     if not isinstance(value, str | bytes) or not value:
         return False
     if isinstance(value, str):
-        if any(not _refers(part) for part in _in_url(value)):
+        if _in_url(value):
             return True
         if _refers(value):
             return False

@@ -7,6 +7,7 @@ SCRIPT = """
 import gc, os, sys, psutil, ray
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
+from test_secrets import KEYED, leaks
 from worlds import Cue, build
 from rllib_ordinal.algorithms import private_ray
 
@@ -18,8 +19,11 @@ Algorithm.from_checkpoint(sys.argv[1]).train()
 assert not ray.is_initialized() and not psutil.Process().children()
 
 variables = dict(os.environ)
-algo = build("QQLearning", env="cue", num_env_runners=1)
+algo = build("QQLearning", env="cue", num_env_runners=1, **KEYED)
 assert algo.train()["fault_tolerance"]["num_healthy_workers"] == 1
+path = sys.argv[1] + "-runner"
+algo.env_runner_group.foreach_env_runner(lambda r: r.save_to_path(path), local_env_runner=False)
+assert not leaks(path)
 family = psutil.Process().children(recursive=True)
 commands = " ".join(word for child in family for word in child.cmdline())
 assert "raylet" in commands and "dashboard.py" not in commands

@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,12 @@ from pyarrow import fs
 from test_checkpoints import contents
 from test_cli_train import LAKE, results, trials
 from test_cli_train import rllib as rllib
-from worlds import ALGORITHMS, assert_same, build
+from worlds import ALGORITHMS, Cue, assert_same, build
 
 from rllib_ordinal import OrdinalError, load_policy
-from rllib_ordinal.cli import claim
+from rllib_ordinal.cli import claim, launch
+from rllib_ordinal.cli.keeper import Keeper
+from rllib_ordinal.criteria.two_timescale import TwoTimescale
 from rllib_ordinal.storage import Folder
 
 WON = {"name": "won", "reward": 1}
@@ -23,6 +26,21 @@ CUTS = {"tiers": None, "return_tiers": [1]}
 ONE_QUANTILE = {"criterion": "two_timescale"}
 BOX = {"env_config": {"space": "box"}}
 TRAIN = "train file lake.yaml --storage-path out --checkpoint-freq 1"
+
+
+class Derived(TwoTimescale):
+    pass
+
+
+class Feed(Cue):
+    steps = 0
+
+    def __init__(self, source):
+        super().__init__()
+
+    def step(self, action):
+        Feed.steps += 1
+        return super().step(action)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +57,7 @@ TRAIN = "train file lake.yaml --storage-path out --checkpoint-freq 1"
         ("OrdinalDQN", {}, {"model_config": {"fcnet_activation": "tanh"}}, "fcnet_activation"),
         ("QQLearning", {}, ONE_QUANTILE, "criterion: was all_thresholds"),
         ("QQLearning", ONE_QUANTILE, {"quantile": 0.1}, "quantile: was 0.5, is now 0.1"),
+        ("QQLearning", {"criterion": Derived}, {"quantile": 0.1}, "quantile: was 0.5"),
         ("QQLearning", {}, {"algorithm": "OrdinalQLearning"}, "algorithm: was QQLearning"),
     ],
 )
@@ -94,6 +113,28 @@ def test_the_kept_policy_is_judged_anew_in_a_changed_environment(tmp_path):
     algo.save_to_path(tmp_path / "second")
     assert load_policy(tmp_path / "second/best_policy").evaluate(5)["outcome_counts"] == [0, 0, 5]
     assert algo.champion.details["steps"] > 1500
+
+
+@pytest.mark.parametrize(
+    "before, after, holds",
+    [
+        ("https://feed/?site=A&api_key=first1", "https://feed/?site=B&api_key=first1", False),
+        ("https://feed/?site=A&api_key=first1", "https://feed/?site=A&api_key=second", True),
+        ("postgres://me:first1@db/a", "postgres://me:first1@db/b", False),
+        (Path("/data/a"), Path("/data/a"), True),
+        (Path("/data/a"), Path("/data/b"), False),
+    ],
+)
+def test_evaluations_hold_for_the_same_source_only(before, after, holds, tmp_path):
+    old, new = (
+        build("OrdinalQLearning", env=Feed, env_config={"source": each}, evaluation_interval=1)
+        for each in (before, after)
+    )
+    old.train()
+    steps = Feed.steps
+    new.restore(old.save_to_path(tmp_path))
+    assert (Feed.steps == steps) == holds  # or the kept policy was played anew
+    assert load_policy(tmp_path).evaluate(1)["episodes"] == 1
 
 
 @pytest.mark.parametrize("failing", ["weights", "policy.json", "class_and", "rllib_checkpoint"])
@@ -197,3 +238,29 @@ def test_resuming_with_the_command(rllib):
     shutil.rmtree(trial / "checkpoint_000002")
     next(trial.glob("checkpoint_000004/policy/weights*")).write_bytes(b"")
     assert "Every checkpoint" in rllib(resume, 2)
+    for index in list(trial.glob("*/rllib_checkpoint.json")):
+        index.unlink()
+    assert "Every checkpoint" in rllib(resume, 2)
+    assert (trial / "checkpoint_000004/policy/policy.json").exists()
+
+
+def test_a_resume_ranks_by_its_own_metric_and_ends_unsaved_if_it_loses_the_run(rllib, monkeypatch):
+    Path("lake.yaml").write_text(LAKE + "    gamma: {grid_search: [0.5, 0.9]}\n")
+    train = f"{TRAIN} --stop '{{training_iteration: 1}}' --set max_concurrent_trials=1"
+    rllib(train)
+    folders = trials("out/my lake")
+    resume = "--resume --set metric=time_total_s --set mode=min"
+    rllib(f"{train} {resume}")
+    ranks = [-results(folder)[-1]["time_total_s"] for folder in folders]
+    assert [json.loads((f / "trial.json").read_text())["rank"] for f in folders] == ranks
+    assert str(folders[ranks.index(max(ranks))]) in load_policy("out/my lake").source
+
+    def files():
+        kept = ("*/trial.json", "*/checkpoint*/*.json", "*/best_policy/*", "*_ranking.json")
+        return {p: p.read_bytes() for each in kept for p in Path("out/my lake").glob(each)}
+
+    before, on_loss = files(), []
+    monkeypatch.setattr(launch, "claim", lambda *given: nullcontext(on_loss.append(given[2])))
+    monkeypatch.setattr(Keeper, "on_trial_start", lambda self, **info: on_loss[0]())
+    assert "taken this run over" in rllib(f"{TRAIN} {resume}", 2)
+    assert files() == before

@@ -7,13 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
+from test_cli_train import results, trials
 from test_cli_train import rllib as rllib
 from worlds import Cue, build, configure
 
 from rllib_ordinal import OrdinalError, QQLearning, credentials, load_policy
+from rllib_ordinal.cli import stock
 from rllib_ordinal.cli.yaml_file import read_flag
 
 TOKEN = "".join(reversed("7f3a-eslaf-yllatot"))  # so that no traceback quotes it from this file
@@ -48,6 +51,17 @@ class Locked(Cue):
         return super().step(action)
 
 
+class Keyed(gym.Wrapper):
+    def __init__(self, env, api_key):
+        if api_key != TOKEN:
+            raise SystemExit(f"wrong key: {api_key}")
+        super().__init__(env)
+
+
+LOCKED = {"env": Locked, "env_config": {"login": {"apiKey": TOKEN}}}
+KEYED = {"wrappers": [{"test_secrets.Keyed": {"api_key": TOKEN}}]}
+
+
 def leaks(folder):
     """Tune writes pickles into its JSON as hexadecimal text."""
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
@@ -66,14 +80,16 @@ def leaks(folder):
         {"credentials": {"user": "me", "phrase": ["s3cr3t"]}},
         {"url": "postgres://me:s3cr3t@db/wards"},
         {"url": "https://host/feed?day=1&access_token=s3cr3t"},
+        {"url": "https://me:s3cr3t@${GIVEN_HOST}/feed?key=s3cr3t$${&day=1&sig=s3cr3t"},
         {"password": 5303037},
     ],
 )
-def test_a_secret_is_concealed_and_comes_back(env_config):
+def test_a_secret_is_concealed_and_comes_back(env_config, monkeypatch):
+    monkeypatch.setenv("GIVEN_HOST", "host")
     stored = credentials.concealed({"env_config": env_config})
     assert not re.search("s3cr3t|5303037", repr(stored))
     assert credentials.concealed(stored) == stored
-    assert credentials.revealed(stored["env_config"]) == env_config
+    assert credentials.revealed(stored["env_config"]) == credentials.revealed(env_config)
 
 
 def test_other_settings_stay():
@@ -94,14 +110,46 @@ def test_references(monkeypatch):
     assert [credentials.revealed(each)["env_config"]["token"] for each in two] == ["a", "b"]
 
 
+@pytest.mark.parametrize(
+    "setting, value, message, left",
+    [
+        ({"licence": "${GIVEN}"}, "AB-1234-x", "no AB-1234-x.", "no ${GIVEN}."),
+        ({"Authorization": "Bearer ${GIVEN}"}, "t0k3n-x", "no t0k3n-x.", "no [secret]."),
+        ({"Authorization": "Bearer wr1tt3n"}, "", "no wr1tt3n.", "no [secret]."),
+        ({"url": "https://host/${GIVEN}"}, "a+b/c=d", "GET /a%2Bb%2Fc%3Dd", "GET /${GIVEN}"),
+        ({"password": "${GIVEN}"}, "123456", "123456 at 91234567", "[secret] at 91234567"),
+        ({"mode": "${GIVEN}"}, "random", "random, randomly", "${GIVEN}, randomly"),
+        ({"steps": "${GIVEN}"}, "100000", "at step 100000", "at step 100000"),
+        ({"site": "${GIVEN}"}, "east", "at least east", "at least east"),
+    ],
+)
+def test_errors_lose_what_variables_gave(setting, value, message, left, monkeypatch):
+    class Failing(Cue):
+        def __init__(self, config):
+            super().__init__()
+
+        def step(self, action):
+            raise ValueError(message)
+
+    monkeypatch.setattr(credentials, "_handed_out", {})
+    monkeypatch.setenv("GIVEN", value)
+    settings = credentials.concealed({"env_config": setting})
+    ours = build("QQLearning", env=Failing, **settings, restart_failed_sub_environments=False)
+    for fail in (ours.train, lambda: stock.creator(Failing)(settings["env_config"]).step(0)):
+        with pytest.raises(ValueError) as caught:
+            fail()
+        assert str(caught.value) == credentials.scrubbed(left) == left
+
+
 def test_checkpoints_and_policies_hold_no_secret(tmp_path):
-    login = {"login": {"apiKey": TOKEN}}
-    algo = build("QQLearning", env=Locked, env_config=login, evaluation_interval=1)
+    algo = build("QQLearning", **LOCKED, **KEYED, evaluation_interval=1)
     assert TOKEN not in repr(algo.train())
     algo.save_to_path(tmp_path / "checkpoint")
     algo.get_module().save(tmp_path / "policy")
-    algo.get_module().save_to_path(tmp_path / "module")
+    parts = [algo.get_module(), algo.learner_group, algo.env_runner, algo.eval_env_runner]
+    paths = [part.save_to_path(tmp_path / str(number)) for number, part in enumerate(parts)]
     assert not leaks(tmp_path)
+    assert type(algo.env_runner).from_checkpoint(paths[2]).sample(num_episodes=1)
     assert load_policy(tmp_path / "policy").evaluate(2)["episodes"] == 2
     assert (
         Algorithm.from_checkpoint(str(tmp_path / "checkpoint")).train()["training_iteration"] == 2
@@ -110,6 +158,7 @@ def test_checkpoints_and_policies_hold_no_secret(tmp_path):
     code = """if True:
         import os, sys, rllib_ordinal
         policy = rllib_ordinal.load_policy(sys.argv[1])
+        os.environ["RLLIB_SECRET_0_TEST_SECRETS_KEYED_API_KEY"] = os.environ["GIVEN"]
         try:
             policy.make_env()
         except rllib_ordinal.OrdinalError as error:
@@ -136,20 +185,27 @@ def test_the_command_stores_no_secret_even_from_an_error(rllib):
     assert "'apiKey': '[secret]'" in out and TOKEN not in out
 
 
-def test_a_stock_algorithm_trains_and_evaluates_with_a_variable(rllib, monkeypatch):
+def test_a_stock_algorithm_trains_resumes_and_evaluates_with_a_variable(rllib, monkeypatch):
     small = ["num_env_runners: 0", "train_batch_size: 64", "minibatch_size: 64", "num_epochs: 1"]
     small = "".join(f"    {line}\n" for line in small)
     Path("x.yaml").write_text(FILE.format(run="PPO", token="${LOCK_KEY}") + small)
     assert "Set the environment variable LOCK_KEY" in rllib("train file x.yaml", 2)
     monkeypatch.setenv("LOCK_KEY", TOKEN)  # after Ray has started, as on a cluster
-    rllib("train file x.yaml")
+    train = "train file x.yaml --checkpoint-freq 1 --stop '{training_iteration: 2}'"
+    rllib(train)
+    (trial,) = trials("out/x")
+    weights = next(trial.glob("checkpoint_000001/learner_group/**/default_policy/module_state*"))
+    weights.write_bytes(weights.read_bytes()[::-1])
+    assert f"Resuming from {trial.absolute()}/checkpoint_000000" in rllib(f"{train} --resume")
+    assert [row["training_iteration"] for row in results(trial)] == [1, 2]
+    assert (trial / "checkpoint_000002").exists()
     monkeypatch.setattr(Locked, "starts", [])
     assert json.loads(rllib("evaluate out/x --episodes 20 --seed 0 --json"))["episodes"] == 20
     assert set(Locked.starts) == {0, 1, 2}  # a seed does not repeat one episode
     assert not leaks("out")
 
 
-def test_a_tuner_restores_from_a_config_object_and_stores_no_secret(cluster, tmp_path):
+def test_a_tuner_restores_from_a_config_object_and_stores_no_secret(cluster, tmp_path, monkeypatch):
     login = {"login": {"apiKey": TOKEN}}
     config = configure("QQLearning", env=Locked, env_config=login)
     run = tune.RunConfig("x", str(tmp_path), stop={"training_iteration": 1}, verbose=0)
@@ -162,3 +218,11 @@ def test_a_tuner_restores_from_a_config_object_and_stores_no_secret(cluster, tmp
     with pytest.raises(OrdinalError, match="store the secret in env_config.login.apiKey"):
         tune.Tuner(QQLearning, param_space=written, run_config=run).fit()
     assert not leaks(tmp_path)
+
+    run.name = "z"
+    with monkeypatch.context() as patch:  # as the first release stored it
+        patch.setattr(credentials, "written_out", lambda settings: [])
+        tune.Tuner(QQLearning, param_space=written, run_config=run).fit()
+    grid = tune.Tuner.restore(str(tmp_path / "z"), QQLearning, param_space=written).fit()
+    assert [result.metrics["training_iteration"] for result in grid] == [1]
+    assert len(tune.ExperimentAnalysis(str(tmp_path / "z")).trials) == 1

@@ -34,6 +34,7 @@ def description(blueprint: Blueprint, evaluation_config: Mapping | None = None) 
     evaluated = credentials.concealed(evaluation_config or {})
     evaluated = {key: evaluated[key] for key in ("env", "env_config") if key in evaluated}
     own = {"format_version": FORMAT_VERSION, "evaluation_env": stored.encode(evaluated, repr)}
+    own["criterion_name"] = blueprint.settings.criterion_name
     return json.loads(json.dumps(stored.describe(blueprint) | own))
 
 
@@ -79,7 +80,7 @@ def _differences(old: Description, new: Description) -> Iterator[str]:
             if was[key] == _FORMAT_1_DEFAULTS[key] and now[key] == defaults[key]:
                 was[key] = now[key]
     keys = list(_MEANING)
-    if _comparable("criterion", was["criterion"]) == "twotimescale":  # it learns just one quantile
+    if new["criterion_name"] == "two_timescale":  # it learns just one quantile
         keys += ["quantile", "quantile_side"]
     yield from _changes({key: was[key] for key in keys if key in was}, now)
 
@@ -105,9 +106,9 @@ def _change(what: str, old: Any, new: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Without what depends on how the settings were written: tuples, and the tags of secrets."""
+    """Without what depends on how the settings were written: tuples, paths, and secrets' tags."""
     if isinstance(value, Mapping):
-        if "__tuple__" in value:
-            return _plain(value["__tuple__"])
+        for tag in value.keys() & {"__tuple__", "__path__"}:
+            return _plain(value[tag])
         return {key: _plain(member) for key, member in value.items()}
     return list(map(_plain, value)) if isinstance(value, list) else credentials.without_tags(value)

@@ -192,6 +192,12 @@ class BaseConfig(AlgorithmConfig):
             secret_sharing.offer(settings)
         return settings
 
+    def without_secrets(self) -> Self:
+        """A copy that may be stored, with references in their place."""
+        stored: Any = copy.copy(self)
+        vars(stored).update(credentials.concealed(vars(self)))
+        return stored
+
     def _as_given(self) -> dict[str, Any]:
         return AlgorithmConfig.to_dict(self._without_run())
 
@@ -219,6 +225,8 @@ class BaseConfig(AlgorithmConfig):
         It asks nothing more of Ray, so a forked process can call it.
         """
         secret_sharing.receive(vars(self))
+        if self.blueprint:
+            secret_sharing.receive({"wrappers": self.blueprint.settings.wrappers})
         env, config = internals.registered_env(self.env), dict(self.env_config)
         if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
             config["num_envs"] = self.num_envs_per_env_runner
@@ -227,14 +235,20 @@ class BaseConfig(AlgorithmConfig):
 
     def survey(self) -> Blueprint:
         """Makes one environment, to learn its spaces, tiers, mask and time limit."""
+        stored = self.without_secrets()  # every module's checkpoint holds the blueprint
+        secret_sharing.offer(vars(stored))
         return Blueprint.survey(
             self.algorithm,
-            self._settings_class().read(self._given()),
+            self._settings_class().read(stored._given()),
             self.env_maker()(0),
             env=self.env,
-            env_config=credentials.concealed(vars(self))["env_config"],
+            env_config=stored.env_config,
             connectors=internals.has_connectors(self),
         )
+
+    def build_learner_group(self, **arguments: Any) -> Any:
+        """Learners make no environment, and their checkpoints hold their config."""
+        return AlgorithmConfig.build_learner_group(self.without_secrets(), **arguments)
 
     def result_keys(self) -> set[str]:
         """The keys that results will have, as "a/b". Raises what building would raise."""

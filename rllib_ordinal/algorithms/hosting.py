@@ -40,15 +40,13 @@ class HostedAlgorithm(Algorithm):
     @classmethod
     def default_resource_request(cls, config: Any) -> Any:
         """Tune asks this with each trial's own config, before it writes anything of the trial."""
-        if isinstance(config, dict) and (places := credentials.written_out(config)):
-            if not config.keys() >= {"_is_atari", "policies"}:
+        if isinstance(config, dict):
+            # A restored search is stored already, and after an error Tune would start it afresh.
+            if (places := credentials.written_out(config)) and not internals.in_restored_search():
                 raise OrdinalError(
                     f"Tune would store the secret in {places[0]} with its search. Write "
                     "'${NAME}' there for an environment variable, or pass a config object."
                 )
-            # A whole `to_dict()`, stored by an earlier release. On an error Tune would drop it.
-            config.update(credentials.concealed(config))
-        if isinstance(config, dict):
             secret_sharing.offer(config)
         return super().default_resource_request(config)
 

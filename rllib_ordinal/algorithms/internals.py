@@ -6,8 +6,10 @@ Check these on an upgrade, and the private members that our subclasses override 
 import os
 import site
 import tempfile
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +23,7 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.rllib.algorithms import algorithm as rllib_algorithm
 from ray.rllib.env import env_runner_group
 from ray.train._internal.session import _TrainingResult
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.registry import ENV_CREATOR, RLLIB_INPUT, _global_registry
 
 from rllib_ordinal.errors import OrdinalError
@@ -108,6 +111,32 @@ def share(name: str, value: Any) -> None:
 def shared(name: str) -> Any:
     known = _global_registry.contains(RLLIB_INPUT, name)
     return _global_registry.get(RLLIB_INPUT, name) if known else None
+
+
+_restored = ContextVar("restored", default=False)
+
+
+def in_restored_search() -> bool:
+    """Whether Tune is adding a trial to a restored search. It tells a trainable no such thing."""
+    return _restored.get()
+
+
+def _mark_restored(method: str, when: Callable[[TuneController], bool]) -> None:
+    plain = getattr(TuneController, method)
+
+    @wraps(plain)
+    def marked(controller: TuneController, *args: Any, **kwargs: Any) -> Any:
+        before = _restored.set(_restored.get() or when(controller))
+        try:
+            return plain(controller, *args, **kwargs)
+        finally:
+            _restored.reset(before)
+
+    setattr(TuneController, method, marked)
+
+
+_mark_restored("resume", lambda controller: True)
+_mark_restored("add_trial", lambda controller: controller.resumed)
 
 
 @contextmanager

@@ -101,6 +101,9 @@ class ColumnRunner(SingleAgentEnvRunner):
             with suppress(Exception):  # an environment that has just failed may fail to close
                 self.pool.close()
 
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:
+        return (), {"config": self.config.without_secrets()}
+
     def sample(self, **kwargs: Any) -> Any:
         self._sampler = self._reader = None  # their episodes cannot go on after this
         self.module.explorer = None

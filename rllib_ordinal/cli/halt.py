@@ -10,6 +10,8 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
+from rllib_ordinal.errors import OrdinalError
+
 
 class Halt(tune.Stopper, tune.Callback):
     """Once there is a reason, each running trial finishes its iteration, saves and stops."""
@@ -17,9 +19,18 @@ class Halt(tune.Stopper, tune.Callback):
     def __init__(self, time_budget_s: float | None) -> None:
         self.reason: str | None = None
         self.signal = 0
+        self._abandoned = False
         self._budget = time_budget_s
         self._deadline: float | None = None
         self._awaited: set[str] | None = None
+
+    def abandon(self) -> None:
+        """Another command has taken the run over, so this one is to write no more of it."""
+        self._abandoned = True
+
+    def require_held(self) -> None:
+        if self._abandoned:
+            raise OrdinalError("Another command has taken this run over, so this one ends unsaved.")
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return self._awaited is not None
@@ -32,6 +43,7 @@ class Halt(tune.Stopper, tune.Callback):
             self._deadline = time.monotonic() + self._budget
 
     def on_step_begin(self, trials: list[Trial], **info: Any) -> None:
+        self.require_held()
         if self._deadline and time.monotonic() > self._deadline:
             self.reason = self.reason or "the time budget is spent."
         if self.signal and self._awaited is None:

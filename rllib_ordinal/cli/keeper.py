@@ -7,15 +7,13 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.records import Record, numbers
+from rllib_ordinal.cli.records import Record, checksums, numbers
 from rllib_ordinal.cli.resuming import LOGS
 from rllib_ordinal.cli.tree import lookup
 from rllib_ordinal.cli.trials import Trials
-from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training import stored
+from rllib_ordinal.storage import Folder
 
 MIN_CHECKPOINT_PERIOD_S = 10
 TRAINING_PER_SAVING = 20
@@ -33,6 +31,13 @@ class Keeper(tune.Callback):
         self._due: dict[Trial, float] = {}
         self._last_result_at: dict[Trial, float] = {}
 
+    def setup(self, **info: Any) -> None:
+        """A resumed run may rank its trials by another metric or mode than the stored ones."""
+        for record in self._trials.records.values():
+            if record.rank != Record.read(record.folder).rank:
+                self._plan.folder.remove(f"{record.run}_ranking.json")
+                record.write()
+
     def on_trial_start(self, trial: Trial, **info: Any) -> None:
         self._due[trial] = time.monotonic() + MIN_CHECKPOINT_PERIOD_S
 
@@ -46,23 +51,23 @@ class Keeper(tune.Callback):
         on_count = every and result["training_iteration"] % every == 0
         if due or on_count or result["done"] or trial.status == Trial.PAUSED:
             self._copy_logs(trial)
-        plan, record = self._plan, self._trials.records[trial.trial_id]
-        value = numbers(result).get(plan.metric)
-        if value is not None:
-            record.rank = value if plan.settings.mode == "max" else -value
+        if (rank := self._plan.rank(numbers(result))) is not None:
+            self._trials.records[trial.trial_id].rank = rank
 
     def on_checkpoint(self, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
         now = time.monotonic()
         saving = now - self._last_result_at.get(trial, now)
         self._due[trial] = now + max(MIN_CHECKPOINT_PERIOD_S, TRAINING_PER_SAVING * saving)
-        record = self._update(trial)
-        best = Bundle(Folder(checkpoint) / BEST_POLICY, stored.INDEX)
-        if not self._plan.settings.metric and best.exists():  # as load_policy will rank it
-            record.rank = best.open().index["score"]
+        record, folder = self._update(trial), Folder(checkpoint)
+        if (rank := self._plan.rank_of_kept(folder)) is not None:
+            record.rank = rank
         kept = trial.run_metadata.checkpoint_manager.best_checkpoint_results
         names = {Path(c.path).name for c in [trial.checkpoint, *(k.checkpoint for k in kept)] if c}
         record.checkpoints = {k: v for k, v in record.checkpoints.items() if k in names}
-        record.checkpoints[Path(checkpoint.path).name] = {
+        if not record.ours:
+            record.checksums = {k: v for k, v in record.checksums.items() if k in names}
+            record.checksums[folder.name] = checksums(folder)
+        record.checkpoints[folder.name] = {
             key: record.result[key]
             for key in ("training_iteration", "time_total_s", self._score)
             if key in record.result

@@ -41,13 +41,10 @@ def prepared(plan: Plan, args: argparse.Namespace) -> Iterator[tuple[Trials, Hal
     found = records.runs(plan.folder) if args.resume else {}
     run, halt = max(found, default=records.new_run()), Halt(plan.settings.time_budget_s)
 
-    def give_way() -> None:
-        halt.reason = "another command has taken this run over."
-
     with ExitStack() as held:
         if not args.dry_run:
             plan.folder.filesystem.create_dir(plan.folder.path)
-            held.enter_context(claim(plan.folder, run, give_way))
+            held.enter_context(claim(plan.folder, run, halt.abandon))
         yield Trials(plan, run), halt
 
 

@@ -17,7 +17,8 @@ from rllib_ordinal.cli.spaces import Choices
 from rllib_ordinal.cli.tree import Keys, lookup
 from rllib_ordinal.cli.yaml_file import dump
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
-from rllib_ordinal.storage import Folder
+from rllib_ordinal.storage import Bundle, Folder
+from rllib_ordinal.training import stored
 
 MAX_TRIALS = 100_000
 ENV_KEYS = {"env", "env_config", "wrappers", "tiers", "return_tiers"}
@@ -75,6 +76,16 @@ class Plan:
         if problems:
             raise SettingsError(problems)
         return config | given
+
+    def rank(self, result: dict[str, Any]) -> float | None:
+        """The metric in a flat result, negated where lower is better."""
+        value = result.get(self.metric)
+        return value if value is None or self.settings.mode == "max" else -value
+
+    def rank_of_kept(self, checkpoint: Folder) -> float | None:
+        """Without a metric of the user's, a trial ranks as `load_policy` will rank its policy."""
+        best = Bundle(checkpoint / checkpoints.BEST_POLICY, stored.INDEX)
+        return best.open().index["score"] if not self.settings.metric and best.exists() else None
 
     def require_fit(self, checkpoint: Folder, config: dict[str, Any]) -> None:
         """Refuses a checkpoint that a trial with this config could not go on from."""

@@ -9,12 +9,15 @@ import json
 import math
 import re
 import secrets
+import zlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from numbers import Real
 from typing import Any
 
-from rllib_ordinal.algorithms.checkpoints import complete_checkpoints, numbered
+from pyarrow import fs
+
+from rllib_ordinal.algorithms.checkpoints import INDEX, complete_checkpoints, numbered
 from rllib_ordinal.cli.tree import Keys, flatten
 from rllib_ordinal.cli.yaml_file import plain
 from rllib_ordinal.storage import Damaged, Folder
@@ -33,6 +36,7 @@ class Record:
     result: dict[str, float] = field(default_factory=dict)  # as of the last checkpoint, or the end
     checkpoints: dict[str, dict[str, float]] = field(default_factory=dict)
     pruned: bool = False  # ended by the scheduler or by the algorithm
+    checksums: dict[str, dict[str, int]] = field(default_factory=dict)  # of stock checkpoints
     lost: bool = False  # its file could not be read, so only the folder's name is known
 
     @property
@@ -60,10 +64,32 @@ class Record:
             return cls(folder, named[0], ours, {}, lost=True)
 
     def complete_checkpoints(self) -> list[Folder]:
-        """Oldest first. Ours list their own files; a stock one counts once Tune has reported it."""
+        """Oldest first, up to the last that matches its checksums.
+
+        Ours list their own files; a stock one counts once Tune has reported it.
+        """
         if self.ours:
             return complete_checkpoints(self.folder)
-        return [folder for folder in self.folder.children() if folder.name in self.checkpoints]
+        found = [each for each in numbered(self.folder) if each.name in self.checkpoints]
+        found = [each for each in found if each.size(INDEX)]
+        while found and not self.checksums.get(found[-1].name, {}).items() <= (
+            checksums(found[-1]).items()
+        ):
+            found.pop()
+        return found
+
+
+def checksums(folder: Folder) -> dict[str, int]:
+    """The CRC-32 of every file under `folder`, by its path there."""
+    found = {}
+    for info in folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True)):
+        if info.is_file:
+            checksum = 0
+            with folder.filesystem.open_input_stream(info.path, compression=None) as stream:
+                while chunk := stream.read(1 << 24):
+                    checksum = zlib.crc32(chunk, checksum)
+            found[info.path.removeprefix(f"{folder.path}/")] = checksum
+    return found
 
 
 def new_run() -> str:

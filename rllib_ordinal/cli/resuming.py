@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -32,29 +33,35 @@ def take_up(record: Record, drawn: Choices, plan: Plan) -> list[Folder]:
             f"{plan.algorithm.__name__}. Put it back, or start a new run."
         )
     record.ours, record.choices = plan.ours, drawn | record.choices
-    saved = [each for each in checkpoints.numbered(record.folder) if _has_index(each)]
-    if not plan.ours:
-        if record.lost and saved:
-            raise Damaged(
-                f"{record.folder / FILE} is damaged, so nothing says which checkpoint is whole. "
-                "Start a new run from one with --restore."
-            )
-        return record.complete_checkpoints()
-    complete = checkpoints.complete_checkpoints(record.folder, to_resume=True)
+    found = checkpoints.numbered(record.folder)
+    if plan.ours:
+        complete = checkpoints.complete_checkpoints(record.folder, to_resume=True)
+        saved = {each.name for each in found if _has_index(each) or record.lost}
+    elif record.lost and found:
+        raise Damaged(
+            f"{record.folder / FILE} is damaged, so nothing says which checkpoint is whole. "
+            "Start a new run from one with --restore."
+        )
+    else:
+        complete, saved = record.complete_checkpoints(), set()
+    saved |= record.checkpoints.keys()
     if not complete:
         if saved:
             raise Damaged(
-                f"Every checkpoint in {record.folder} is damaged. To start this trial again, move "
-                "them away."
+                f"Every checkpoint in {record.folder} is damaged or missing. To start this trial "
+                "again, move that folder away."
             )
+        record.rank = _rank(record, complete, plan)
         return []
     newest = complete[-1]
     if record.lost:
         print(f"{record.folder / FILE} is damaged, and is rebuilt from {newest.name}.")
         record.choices |= _choices_in(newest, drawn)
-    if record.lost or saved[-1].name != newest.name:
-        _go_back(record, newest, plan)
-    plan.require_fit(newest, plan.trial_config(record.choices))
+    if record.lost or max(saved) != newest.name:
+        _go_back(record, newest)
+    record.rank = _rank(record, complete, plan)
+    if plan.ours:
+        plan.require_fit(newest, plan.trial_config(record.choices))
     return complete
 
 
@@ -64,9 +71,10 @@ def resume(trial: Trial, record: Record, complete: list[Folder]) -> None:
         return
     trial.storage.current_checkpoint_index = max(int(f.name.partition("_")[2]) for f in found)
     for folder in found:
-        if not _has_index(folder):  # a kill cut its saving or its pruning short
-            folder.filesystem.delete_dir(folder.path)
-        elif not complete or folder.name > complete[-1].name:
+        newer = not complete or folder.name > complete[-1].name
+        if not _has_index(folder) and not (newer and folder.name in record.checkpoints):
+            folder.filesystem.delete_dir(folder.path)  # a kill cut its saving or its pruning short
+        elif newer:
             print(f"{folder} is damaged or incomplete, and is passed over.")
     for folder in complete:
         # A kill may have come between a save and its entry in the record.
@@ -96,16 +104,28 @@ def _choices_in(checkpoint: Folder, drawn: Choices) -> Choices:
     return choices
 
 
-def _go_back(record: Record, checkpoint: Folder, plan: Plan) -> None:
+def _go_back(record: Record, checkpoint: Folder) -> None:
     """Makes the record what it was at that checkpoint, so that lost work does not count as done."""
-    index = _index(checkpoint)
+    index = _index(checkpoint) if record.ours else record.checkpoints[checkpoint.name]
     iteration = index["training_iteration"]
-    record.result = {"training_iteration": iteration, STEPS: index["steps"]}
+    record.result = {"training_iteration": iteration, STEPS: index.get("steps", 0)}
     for row in map(_row, _lines(record.folder, "result.json")):
         if row.get("training_iteration") == iteration:
             record.result = numbers(row)
-    if (value := record.result.get(plan.metric)) is not None:
-        record.rank = value if plan.settings.mode == "max" else -value
+
+
+def _rank(record: Record, complete: list[Folder], plan: Plan) -> float | None:
+    """By today's metric and mode, which need not be those that the trial was trained with."""
+
+    def ranks() -> Iterator[float | None]:
+        yield from map(plan.rank_of_kept, complete[-1:])
+        yield plan.rank(record.result)
+        reached = record.result.get("training_iteration", math.inf)
+        for row in map(_row, reversed(_lines(record.folder, "result.json"))):
+            if row.get("training_iteration", math.inf) <= reached:
+                yield plan.rank(numbers(row))
+
+    return next((rank for rank in ranks() if rank is not None), None)
 
 
 def _lines(folder: Folder, name: str) -> list[bytes]:

@@ -14,6 +14,7 @@ import pyarrow.fs
 from ray import cloudpickle, tune
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.from_config import NotProvided
 
@@ -132,10 +133,24 @@ class _Creator:
 
     def __call__(self, config: Any) -> gym.Env:
         secret_sharing.receive({"env_config": config})
-        if self.ours:
-            return make_env(self.env, config)
         with credentials.scrubbing():
-            return self.env(credentials.revealed(config))
+            env = (
+                make_env(self.env, config) if self.ours else self.env(credentials.revealed(config))
+            )
+        single = isinstance(env, gym.Env) and not isinstance(env.unwrapped, MultiAgentEnv)
+        return _Scrubbed(env) if single and credentials.references({"env_config": config}) else env
+
+
+class _Scrubbed(gym.Wrapper):
+    """RLlib logs an environment's errors, and Tune stores them."""
+
+    @credentials.scrubbing()
+    def reset(self, **arguments: Any) -> Any:
+        return self.env.reset(**arguments)
+
+    @credentials.scrubbing()
+    def step(self, action: Any) -> Any:
+        return self.env.step(action)
 
 
 def share_env(config: dict[str, Any]) -> None:

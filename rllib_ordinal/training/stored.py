@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -118,6 +119,8 @@ def encode(value: Any, otherwise: Any = None) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiubU":
         return {"__array__": [value.tolist(), value.dtype.str]}
+    if isinstance(value, Path):
+        return {"__path__": value.as_posix()}
     if type(value) in (list, tuple):
         members = [encode(member, otherwise) for member in value]
         return members if isinstance(value, list) else {"__tuple__": members}
@@ -138,6 +141,7 @@ def decode(value: Any) -> Any:
         "__array__": lambda pair: np.array(*pair),
         "__tuple__": tuple,
         "__dict__": dict,
+        "__path__": Path,
     }
     decoded = {key: decode(member) for key, member in value.items()}
     for tag in makers.keys() & decoded.keys():
