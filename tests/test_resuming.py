@@ -16,7 +16,6 @@ from worlds import ALGORITHMS, Cue, assert_same, build
 
 from rllib_ordinal import OrdinalError, load_policy
 from rllib_ordinal.cli import claim, launch
-from rllib_ordinal.cli.keeper import Keeper
 from rllib_ordinal.criteria.two_timescale import TwoTimescale
 from rllib_ordinal.storage import Folder
 
@@ -259,8 +258,7 @@ def test_a_resume_ranks_by_its_own_metric_and_ends_unsaved_if_it_loses_the_run(r
         kept = ("*/trial.json", "*/checkpoint*/*.json", "*/best_policy/*", "*_ranking.json")
         return {p: p.read_bytes() for each in kept for p in Path("out/my lake").glob(each)}
 
-    before, on_loss = files(), []
-    monkeypatch.setattr(launch, "claim", lambda *given: nullcontext(on_loss.append(given[2])))
-    monkeypatch.setattr(Keeper, "on_trial_start", lambda self, **info: on_loss[0]())
+    before = files()
+    monkeypatch.setattr(launch, "claim", lambda folder, run, on_loss: nullcontext(on_loss()))
     assert "taken this run over" in rllib(f"{TRAIN} {resume}", 2)
     assert files() == before
