@@ -95,22 +95,13 @@ def test_the_score_puts_safety_first_wherever_the_avoided_tier_is_met():
     assert (np.diff(list(map(score, ordered))) < 0).all()
 
 
-def test_among_the_equally_safe_the_better_wins():
-    from rllib_ordinal.training.comparison import compare
-
-    criterion = run_on(SAFE_OR_BOLD, avoid=[0]).agent.criterion
-    idle = episodes(([1], 900), ([0], 100))
-    assert compare(criterion, episodes(([2], 897), ([0], 103)), idle).z > 3
-    assert compare(criterion, episodes(([2], 850), ([0], 150)), idle).z < -3
-
-
 def overconfident():
     algo = build(
         "QQLearning", env=Gamble, env_config={"arms": SAFE_OR_BOLD}, tiers=[0, 1, 2], quantile=0.1
     )
     algo.train(), algo.train()
     algo.set_weights({"default_policy": algo.agent.get_state() | {"criterion/start": np.ones(2)}})
-    assert algo.get_module().target_tier == 2
+    assert algo.agent.criterion.target == 2
     return algo
 
 

@@ -120,12 +120,12 @@ def test_baselines_and_the_interval_on_the_gain(evaluate, tmp_path):
     gambler(arms).save(tmp_path / "twin")
     flags = ("--baseline", "gambles.first_arm", "--baseline", str(tmp_path / "twin"))
     played = json.loads(evaluate(policy, "--episodes", "500", "--json", *flags))["baselines"]
-    assert [each["verdict"] for each in played] == ["better", "better", "no better"]
+    assert [each["verdict"] for each in played] == ["better", "better", "undecided"]
     for baseline, truth in zip(played, [0.3, 0.6, 0], strict=True):
         gain = baseline["gain"]["1"]
         assert gain["low"] < truth < gain["high"] < gain["low"] + 0.12
     assert "The policy is better than first_arm." in evaluate(policy, *flags)
-    assert "no better than random play" in evaluate(gambler([[0.5, 0.5]] * 2))
+    assert "no better than random play" in evaluate(gambler([[0.5, 0.5]] * 2), "--episodes", "2000")
     assert "Cannot import 'gambles.nothing'" in evaluate(
         policy, "--baseline", "gambles.nothing", status=2
     )

@@ -77,7 +77,7 @@ class BaseAlgorithm(SavingAlgorithm):
         self._failures = self._failures_in_a_row = 0
         self._crews: dict[bool, Crew] = {}
         self._warned = False
-        self._aimed_at = 0
+        self._aimed_at: float = 0
         """The step at which a quantile policy's target was last picked."""
         super().setup(config)
 
@@ -233,16 +233,32 @@ class BaseAlgorithm(SavingAlgorithm):
         """After a change of the problem, what earlier episodes said of the kept policy is void."""
         self._aimed_at = 0
         adopt_target(self.agent.criterion, {})
-        if self.config.evaluation_interval and self.champion.weights is not None:
+        if self.champion.weights is not None:
             self.champion.forget_episodes()
             self.evaluate()
-        else:
-            self.champion = Champion()
+
+    def get_module(self, *args: Any, **kwargs: Any) -> Any:
+        """The policy as it is now. A quantile policy first gets its target."""
+        self._aim()
+        return super().get_module(*args, **kwargs)
 
     def save_to_path(self, *args: Any, **kwargs: Any) -> str:
-        """Outside Tune, a quantile policy that has not been evaluated first gets its target."""
+        """A quantile policy first gets its target, unless Tune's trial has an evaluated one."""
+        evaluated = self.config.evaluation_interval and self.champion.weights is not None
+        if not (self._storage and evaluated):
+            self._aim()
+        return super().save_to_path(*args, **kwargs)
+
+    def cleanup(self) -> None:
+        config = self.evaluation_config  # on reuse, Tune has already replaced `self.config`
+        if config is not None and config.evaluation_num_env_runners:  # none will be left to play
+            self._aimed_at = math.inf
+        super().cleanup()
+
+    def _aim(self) -> None:
+        """Picks the target from fresh episodes, if the policy has trained since that was done."""
         criterion, steps = self.agent.criterion, self.progress.steps
-        if steps > self._aimed_at and has_a_choice(criterion) and not self._storage:
+        if steps > self._aimed_at and has_a_choice(criterion):
             [seed] = streams.seeds(streams.stream(self.progress.seed, streams.SAVING, 0, steps), 1)
             with self._evaluator(seed) as evaluator:
                 budget = Budget(evaluator.play, SHARE * (steps - self._aimed_at))
@@ -250,7 +266,6 @@ class BaseAlgorithm(SavingAlgorithm):
                 count = budget.count(weights, episodes_needed(criterion), share=1 / 3)
                 adopt_target(criterion, aimed(criterion, weights, budget.play, count))
             self._aimed_at = steps
-        return super().save_to_path(*args, **kwargs)
 
     @contextmanager
     def _evaluator(self, seed: int, turn: int = 0) -> Iterator[Evaluator]:

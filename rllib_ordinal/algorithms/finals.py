@@ -4,6 +4,8 @@ Each of those steps has episodes of its own, so what is said of the winner owes 
 that made it win.
 """
 
+import math
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,11 +22,12 @@ from rllib_ordinal.analysis.baselines import RANDOM_NAME, beside
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.criteria.catalog import criterion_class
+from rllib_ordinal.criteria.ranking import avoiding
 from rllib_ordinal.storage import Bundle, Folder
 from rllib_ordinal.training import stored, streams
-from rllib_ordinal.training.budget import SHARE, Budget, Weights, episodes_needed
+from rllib_ordinal.training.budget import FEWEST, SHARE, Budget, Weights, episodes_needed
 from rllib_ordinal.training.champion import Champion
-from rllib_ordinal.training.comparison import score
+from rllib_ordinal.training.comparison import TO_SHOW_SAFETY, score
 from rllib_ordinal.training.playoff import Entrant, play_off
 from rllib_ordinal.training.targets import aimed, charted, criterion_of, same_but_for_target
 
@@ -33,6 +36,7 @@ _THOROUGH = 5  # times the episodes of an evaluation during training, at most
 _FEWEST_TO_CHART = _FOR_A_SCORE = 100
 _SMALL_SEARCH = 1_000_000  # steps
 _TO_CHECK = 0.15  # of the steps, at least
+_CHEAP = 5.0  # seconds that the check may take, however few steps are left
 
 
 @dataclass(eq=False)
@@ -60,10 +64,12 @@ class Finals:
     """All of it takes about `SHARE` of the `steps` that the run was trained for.
 
     The play-off of a small search may take as many steps as that: close trials need thousands of
-    episodes to tell apart.
+    episodes to tell apart. Each stage shrinks to fit into `seconds`, at the pace measured so far.
     """
 
-    def __init__(self, finalists: Sequence[Finalist], steps: int) -> None:
+    def __init__(
+        self, finalists: Sequence[Finalist], steps: int, seconds: float = math.inf
+    ) -> None:
         self._finalists, self._steps, self._spent = finalists, SHARE * steps, 0
         self._for_play_off = max(min(steps, _SMALL_SEARCH), self._steps / 2)
         first = finalists[0]
@@ -72,20 +78,33 @@ class Finals:
         self._rng = streams.stream(seed, streams.FINALS, 0, steps)
         self._evaluators: dict[Finalist, Evaluator] = {}
         self._playing: Finalist | None = None
+        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._timed_steps, self._timed_seconds = 0, 0.0
+        self.stage = "choosing each trial's policy"
+        self.episodes = 0
+        """Played so far."""
 
-    def rank(self, metric: Callable[[dict[str, Any]], float] | None = None) -> list[Placing]:
-        """Best first. `metric` reads a summary, and comes before the criterion."""
+    def rank(
+        self, metric: Callable[[dict[str, Any]], float] | None = None, omits_failures: bool = False
+    ) -> list[Placing]:
+        """Best first, without those for which time ran out. `metric` reads a summary."""
 
         def measure(entrant: Entrant) -> float:
             return metric(summarise(entrant.criterion, entrant.seen)) if metric else 0.0
 
         many = len(self._finalists) > 1 or bool(metric)
         each = self._steps * (1 / 3 if many else 1 / 2) / len(self._finalists)
-        placings = [p for f in self._finalists for p in self._enter(f, each, bool(metric))]
+        placings: list[Placing] = []
+        for finalist in self._finalists:
+            if placings and self._time_left < self._seconds / 2:
+                break
+            placings += self._enter(finalist, each, bool(metric))
+        self.stage = "playing off"
         by_entrant = {placing.entrant: placing for placing in placings}
         best: dict[Finalist, Placing] = {}
         spent = self._spent
-        for entrant in play_off(list(by_entrant), self._for_play_off, measure, self._seed()):
+        steps = min(self._for_play_off, self._steps_in(self._time_left / 2))
+        for entrant in play_off(list(by_entrant), steps, measure, self._seed(), omits_failures):
             placing = by_entrant[entrant]
             if entrant.episodes:
                 placing.score = score(entrant.criterion, entrant.episodes)
@@ -102,6 +121,11 @@ class Finals:
         criterion = criterion_class(blueprint.settings)(blueprint.tier_names, blueprint.settings)
         last, now = _read(saved.checkpoint.folder / checkpoints.POLICY)
         play, champion = partial(self._play, finalist), Champion()
+        if avoiding(criterion) and len(self._finalists) == 1:  # safety takes many episodes to show
+            steps += self._for_play_off
+        if self._seconds < math.inf:
+            play(last, FEWEST)  # for the pace
+            steps = min(steps, self._steps_in(self._seconds / 4 / len(self._finalists)))
         champion.contender, budget = _contender(saved), Budget(play, steps)
         rivals = champion.contender and not same_but_for_target(last, champion.contender[0])
         share = 1 / 6 if rivals else 1 / 3
@@ -121,20 +145,33 @@ class Finals:
     def _chart(self, winner: Entrant) -> None:
         """Measures the tiers that other quantiles would play for, if there is room."""
         tiers = len(winner.criterion.tier_names)
-        fitting = int((self._steps - self._spent) / 3 / winner.length / tiers)
+        self.stage = "measuring the other tiers"
+        steps = min(self._steps - self._spent, self._steps_in(self._time_left))
+        fitting = int(steps / 3 / winner.length / tiers)
         if (count := min(fitting, episodes_needed(winner.criterion))) >= _FEWEST_TO_CHART:
             winner.weights = charted(winner.criterion, winner.weights, winner.play, count)
 
     def check(self, winner: Entrant) -> dict[str, Any]:
-        """A summary of new episodes, beside random play."""
+        """A summary of new episodes, beside random play. Their number is fixed before they are."""
+        self.stage = "checking the policy"
         criterion, needed = winner.criterion, episodes_needed(winner.criterion)
-        budget = Budget(
-            winner.play, max(self._steps - self._spent, _TO_CHECK * self._steps), winner.length
-        )
-        own = budget.play(winner.weights, budget.count(winner.weights, _THOROUGH * needed, 3 / 4))
+        most = _THOROUGH * needed
+        if avoiding(criterion):
+            most = needed = TO_SHOW_SAFETY
+        steps = max(self._steps - self._spent, _TO_CHECK * self._steps)
+        steps = max(steps, min(needed * winner.length * 2, self._steps_in(_CHEAP)))
+        budget = Budget(winner.play, min(steps, self._steps_in(self._time_left)), winner.length)
+        own = budget.play(winner.weights, budget.count(winner.weights, most, 3 / 4))
         random = budget.play(None, budget.count(None, needed))
         baselines = [beside(criterion, own, random, RANDOM_NAME)]
         return summarise(criterion, own) | {"baselines": baselines}
+
+    @property
+    def _time_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.0)
+
+    def _steps_in(self, seconds: float) -> float:
+        return seconds * self._timed_steps / self._timed_seconds if self._timed_steps else math.inf
 
     def _play(
         self, finalist: Finalist, weights: Weights | None, count: int, seed: int | None = None
@@ -148,8 +185,12 @@ class Finals:
             self._evaluators[finalist] = Evaluator(crew, config, 0)
         self._playing, evaluator = finalist, self._evaluators[finalist]
         evaluator.seed, evaluator.turn = self._seed() if seed is None else seed, 0
+        started = time.perf_counter()
         episodes = evaluator.play(weights, count)
-        self._spent += int(episodes.lengths.sum())
+        steps = int(episodes.lengths.sum())
+        self._spent, self.episodes = self._spent + steps, self.episodes + count
+        self._timed_steps += steps
+        self._timed_seconds += time.perf_counter() - started
         return episodes
 
     def _seed(self) -> int:

@@ -13,10 +13,11 @@ from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY
 from rllib_ordinal.tiers import or_better
-from rllib_ordinal.training.comparison import Difference, compare
+from rllib_ordinal.training.comparison import Difference, Z, compare, difference
 
 RANDOM, RANDOM_NAME = "random", "random play"
-_Z = 1.96
+RISK_UNDECIDED = "risk undecided"
+TELLING = 2000  # episodes; with fewer, a real lead of a few points may well not show
 _SHOWN = ("episodes", "failed", "capped", "outcome_counts", "episode_return_mean", "score")
 
 
@@ -27,8 +28,23 @@ def beside(criterion: Criterion, own: Episodes, other: Episodes, name: str) -> d
         {"name": name}
         | {key: theirs[key] for key in _SHOWN}
         | {"gain": gains(mine["tier_names"], mine["outcome_counts"], theirs["outcome_counts"])}
-        | judged(compare(criterion, own, other))
+        | judged(_lead(criterion, own, other, mine, theirs), mine["episodes"])
     )
+
+
+def _lead(
+    criterion: Criterion,
+    own: Episodes,
+    other: Episodes,
+    mine: dict[str, Any],
+    theirs: dict[str, Any],
+) -> Difference:
+    """Where the quantiles do not tell the two apart, the tier that is played for does."""
+    lead, target = compare(criterion, own, other), mine["guarantee"]["tier"]
+    if lead.shown or "quantile" not in mine or theirs["quantile_tier"] > mine["quantile_tier"]:
+        return lead
+    at_target = difference(1.0 * (own.outcomes >= target), 1.0 * (other.outcomes >= target))
+    return at_target if at_target.shown else lead
 
 
 def gains(names: Sequence[str], own: Any, other: Any) -> dict[str, dict[str, float]]:
@@ -42,10 +58,15 @@ def gains(names: Sequence[str], own: Any, other: Any) -> dict[str, dict[str, flo
     }
 
 
-def judged(difference: Difference) -> dict[str, Any]:
+def judged(found: Difference, episodes: int) -> dict[str, Any]:
     """The lead by the policy's own criterion, and what it shows at 95% confidence."""
-    lead, margin = difference.lead, _Z * difference.error
-    verdict = "better" if lead > margin else "worse" if lead < -margin else "no better"
+    lead, margin = found.lead, Z * found.error
+    if found.shown:
+        verdict = "better" if lead > 0 else "worse"
+    elif found.risk_in_doubt:
+        verdict = RISK_UNDECIDED
+    else:
+        verdict = "undecided" if margin and episodes < TELLING else "no better"
     return {
         "lead": {"estimate": lead, "low": lead - margin, "high": lead + margin},
         "verdict": verdict,
@@ -55,8 +76,10 @@ def judged(difference: Difference) -> dict[str, Any]:
 def pooled(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """`judged` for the mean lead of independent results of `beside`."""
     leads = [result["lead"] for result in results]
-    error = math.hypot(*((lead["high"] - lead["estimate"]) / _Z for lead in leads))
-    return judged(Difference(sum(x["estimate"] for x in leads) / len(leads), error / len(leads)))
+    error = math.hypot(*((lead["high"] - lead["estimate"]) / Z for lead in leads))
+    mean = Difference(sum(x["estimate"] for x in leads) / len(leads), error / len(leads))
+    doubt = any(result["verdict"] == RISK_UNDECIDED for result in results)
+    return judged(mean._replace(risk_in_doubt=doubt), sum(r["episodes"] for r in results))
 
 
 def name_of(baseline: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rllib_ordinal.analysis.baselines import pooled
 from rllib_ordinal.analysis.bounds import tail_bounds
+from rllib_ordinal.analysis.summary import meetings
 from rllib_ordinal.tiers import or_better, quantile_tier
 
 QUANTILES = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])
@@ -36,6 +37,7 @@ class Outcomes:
     capped: int
     failed: int
     baselines: list[Baseline] = field(default_factory=list)
+    avoided: dict[str, Any] | None = None
     quantile: float | None = None
     side: str = "upper"
     target: int = 0  # the lowest tier that a seed plays for, fixed before the episodes
@@ -61,6 +63,9 @@ def play(
         sum(result["capped"] for result in results),
         sum(result["failed"] for result in results),
     )
+    if all("avoided" in result for result in results):
+        met = sum(result["avoided"]["met"] for result in results)
+        outcomes.avoided = meetings(first["avoided"]["tiers"], met, int(outcomes.counts.sum()))
     for same in zip(*(result["baselines"] for result in results), strict=True):
         counts = np.sum([each["outcome_counts"] for each in same], axis=0)
         outcomes.baselines.append(Baseline(same[0]["name"], counts, pooled(same)["verdict"]))

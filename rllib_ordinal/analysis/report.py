@@ -13,7 +13,7 @@ from rllib_ordinal.analysis.bounds import beats, interval, tail_bounds
 from rllib_ordinal.analysis.outcomes import Outcomes
 from rllib_ordinal.analysis.page import Page
 from rllib_ordinal.analysis.runs import Variant
-from rllib_ordinal.analysis.verdict import at_least, on_baseline, on_quantile, points
+from rllib_ordinal.analysis.verdict import at_least, on_avoided, on_baseline, on_quantile, points
 
 
 def build_report(
@@ -87,6 +87,9 @@ def _final_outcomes(page: Page, played: Mapping[str, Outcomes], colour: Mapping[
         "Intervals are exact, at 95% confidence.",
         figures.outcome_bars(played, colour),
     )
+    for name, run in played.items():
+        if run.avoided:
+            page.text(f"{name}: {on_avoided(run.avoided)}")
     runs = list(played.values())
     rows: list[list[object]] = [
         [name, *(_share(run.counts[tier], run.counts.sum()) for run in runs)]
@@ -119,7 +122,7 @@ def _baselines(page: Page, played: Mapping[str, Outcomes]) -> None:
     if pairs:
         page.text("Against baselines", "h3")
     for name, run, baseline in pairs:
-        page.text(f"{name}: {on_baseline(baseline.name, baseline.verdict)}")
+        page.text(f"{name}: {on_baseline(baseline.name, baseline.verdict, int(run.counts.sum()))}")
         gained = gains(run.tier_names, run.counts, baseline.counts)
         page.table(
             ["This tier or better", name, baseline.name, "Gain in points (95% interval)"],

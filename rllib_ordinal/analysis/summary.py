@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.analysis.bounds import tail_bounds
+from rllib_ordinal.analysis.bounds import lower_bound, tail_bounds
 from rllib_ordinal.criteria.base import Criterion, Episodes
-from rllib_ordinal.criteria.ranking import failed
+from rllib_ordinal.criteria.ranking import avoiding, failed
 from rllib_ordinal.tiers import or_better, quantile_tier
 from rllib_ordinal.training.comparison import score
 from rllib_ordinal.training.progress import episode_statistics, frequencies
@@ -42,6 +42,10 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
         "score": score(criterion, episodes),
         "guarantee": {"tier": tier, "chance": bounds[tier], "confidence": CONFIDENCE},
     }
+    if avoiding(criterion):
+        met = int(criterion.unsafe(episodes).sum())
+        avoided = [names[k] for k in np.flatnonzero(criterion.avoided)]
+        summary["avoided"] = meetings(avoided, met, count)
     if promise:
         quantile, side = promise["quantile"], promise["side"]
         summary |= {
@@ -52,6 +56,12 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
         }
         summary["quantile_met"] = summary["assured_tier"] >= tier
     return summary
+
+
+def meetings(tiers: list[str], met: int, episodes: int) -> dict[str, Any]:
+    """How many episodes ever met the avoided `tiers`, and an upper bound on the chance of that."""
+    at_most = 1 - lower_bound(episodes - met, episodes, CONFIDENCE)
+    return {"tiers": tiers, "met": met, "episodes": episodes, "at_most": at_most}
 
 
 def as_results(summary: dict[str, Any]) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from rllib_ordinal.analysis.baselines import RANDOM_NAME
+from rllib_ordinal.analysis.baselines import RANDOM_NAME, RISK_UNDECIDED, TELLING
 from rllib_ordinal.analysis.bounds import interval, lower_bound, tail_bounds
+from rllib_ordinal.analysis.summary import CONFIDENCE
 from rllib_ordinal.tiers import quantile_tier
 
 _MOST_ADVISED = 100_000
@@ -17,6 +18,8 @@ def at_least(chance: float) -> str:
 def sentences(summary: dict[str, Any]) -> list[str]:
     """For what `summarise` gives, with any `baselines`."""
     names, promise, lines = summary["tier_names"], summary["guarantee"], []
+    if "avoided" in summary:
+        lines.append(on_avoided(summary["avoided"]))
     if summary["failed"]:
         lines.append(
             f"The environment failed in {summary['failed']:,} of {summary['episodes']:,} episodes. "
@@ -35,8 +38,21 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         asked = summary["quantile"], summary["quantile_side"]
         lines.append(on_quantile(names, summary["outcome_counts"], promise["tier"], *asked))
     for baseline in summary.get("baselines", ()):
-        lines.append(on_baseline(baseline["name"], baseline["verdict"]))
+        lines.append(on_baseline(baseline["name"], baseline["verdict"], summary["episodes"]))
     return lines
+
+
+def on_avoided(avoided: dict[str, Any]) -> str:
+    """For what `meetings` gives."""
+    return (
+        f"To avoid: {avoided['met']:,} of {avoided['episodes']:,} episodes met "
+        f"{' or '.join(map(repr, avoided['tiers']))}. With {CONFIDENCE:.0%} confidence, at most "
+        f"{math.ceil(avoided['at_most'] * 10_000) / 10_000:.2%} do."
+    )
+
+
+def _play_more(count: int) -> str:
+    return f"Play more episodes: rllib evaluate --episodes {count}."
 
 
 def on_quantile(names: list[str], counts: Any, tier: int, quantile: float, side: str) -> str:
@@ -64,11 +80,19 @@ def on_quantile(names: list[str], counts: Any, tier: int, quantile: float, side:
     ):
         count *= 2
     if count <= _MOST_ADVISED:
-        advice = f"Play more episodes: rllib evaluate --episodes {2 * count}."
+        advice = _play_more(2 * count)
+    elif 10 * total <= _MOST_ADVISED:
+        advice = f"{_play_more(10 * total)} If it stays in doubt: {advice}"
     return f"The asked quantile is not shown to be met: {seen} {advice}"
 
 
-def on_baseline(name: str, verdict: str) -> str:
+def on_baseline(name: str, verdict: str, episodes: int) -> str:
+    unshown = f"The policy is not shown to be better or worse than {name}"
+    if verdict == RISK_UNDECIDED:
+        more = f" {_play_more(max(10 * episodes, 2 * TELLING))}" * (10 * episodes <= _MOST_ADVISED)
+        return f"{unshown}: these episodes cannot tell which is the safer.{more}"
+    if verdict == "undecided":
+        return f"{unshown}: these episodes are too few. {_play_more(max(2 * episodes, TELLING))}"
     if verdict == "better":
         return f"The policy is better than {name}."
     said = (

@@ -2,7 +2,9 @@
 
 import math
 import shlex
-from contextlib import closing
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from rllib_ordinal.algorithms import finals, internals, standings
@@ -11,6 +13,7 @@ from rllib_ordinal.algorithms.standings import Saved
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.analysis.verdict import sentences
 from rllib_ordinal.cli import records, spaces
+from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.plan import Plan
 from rllib_ordinal.cli.progress import STEPS, number
 from rllib_ordinal.cli.records import Record
@@ -19,27 +22,41 @@ from rllib_ordinal.cli.trials import describe
 from rllib_ordinal.cli.yaml_file import dump
 from rllib_ordinal.credentials import scrubbed
 
+_FINALS_SHARE = 0.15  # of `time_budget_s`
+_QUIET_S = 10
+
 
 class Finish(NamedTuple):
     """What the finals found."""
 
     order: list[Saved]
-    measured: dict[str, tuple[float, int]] = {}  # by trial: the metric, and from how many episodes
+    measured: dict[str, tuple[float, int, int]] = {}  # by trial: the metric, episodes, failed ones
     verdict: list[str] = []
 
 
-def conclude(plan: Plan, trials: list[Record], prefix: str, interrupted: bool) -> None:
-    """`prefix` goes before the command that is printed."""
+def training_time(plan: Plan) -> float | None:
+    """`time_budget_s`, less what is set aside for the finals."""
+    budget = plan.settings.time_budget_s
+    with_finals = plan.ours and plan.config.get("evaluation_interval", True)
+    return budget * (1 - _FINALS_SHARE) if budget and with_finals else budget
+
+
+def conclude(plan: Plan, trials: list[Record], prefix: str, halt: Halt, elapsed: float) -> None:
+    """`prefix` goes before the command that is printed. Training took `elapsed` seconds."""
+    halt.require_held()
+    budget = plan.settings.time_budget_s or math.inf
+    seconds = max(budget - elapsed, _FINALS_SHARE * budget)
     ranked = [record for record in records.best_first(trials) if record.result]
     if not ranked:
         return
     by_id = {record.trial_id: record for record in ranked}
     found = [saved for record in ranked if plan.ours and (saved := Saved.find(record.folder))]
     finish = Finish(standings.best_first(plan.folder, found) if found else [])
-    if found and not interrupted:
+    if found and not halt.signal:
         try:
-            finish = _finals(plan, standings.by_rank(found), by_id) or finish
+            finish = _finals(plan, standings.by_rank(found), by_id, halt, seconds) or finish
         except Exception as error:  # the user's own code runs here, and training is safely stored
+            halt.require_held()
             print(
                 f"The final evaluation failed, so the policy is unchecked: {scrubbed(repr(error))}"
             )
@@ -64,7 +81,9 @@ def conclude(plan: Plan, trials: list[Record], prefix: str, interrupted: bool) -
         print(f"Evaluate it with: {prefix}rllib evaluate {shlex.quote(str(best.folder))}")
 
 
-def _finals(plan: Plan, order: list[Saved], by_id: dict[str, Record]) -> Finish | None:
+def _finals(
+    plan: Plan, order: list[Saved], by_id: dict[str, Record], halt: Halt, seconds: float
+) -> Finish | None:
     """None where evaluation is off, or connectors stand between a policy and its environment."""
 
     def config(saved: Saved) -> Any:
@@ -87,37 +106,58 @@ def _finals(plan: Plan, order: list[Saved], by_id: dict[str, Record]) -> Finish 
     entered = [finals.Finalist(s, config(s)) for s in order[: finals.FINALISTS if playable else 1]]
     steps = sum(saved.checkpoint.index["steps"] for saved in order)
     print("Playing off the best trials." if entered[1:] else "Checking the policy.", flush=True)
-    with closing(finals.Finals(entered, steps)) as held:
-        placings = held.rank(signed if chosen and playable else None)
+    omits_failures = plan.metric.startswith("evaluation/env_runners/episode_")
+    with closing(finals.Finals(entered, steps, seconds)) as held, _reporting(held):
+        placings = held.rank(signed if chosen and playable else None, omits_failures)
         summary = held.check(placings[0].entrant)
+    halt.require_held()
     for placing in placings:
         finals.store(placing)
-    order = [placing.finalist.saved for placing in placings] + order[len(entered) :]
+    order = [placing.finalist.saved for placing in placings] + order[len(placings) :]
     standings.write_order(plan.folder, order)
-    measured = {
-        p.finalist.saved.trial_id: (value(summarise(p.entrant.criterion, seen)), len(seen.lengths))
-        for p in placings
-        if (seen := p.entrant.episodes)
-    }
+    measured = {}
+    for placing in placings:
+        if seen := placing.entrant.episodes:
+            own = summarise(placing.entrant.criterion, seen)
+            measured[placing.finalist.saved.trial_id] = value(own), own["episodes"], own["failed"]
     heading = f"On {summary['episodes']:,} fresh episodes that had no part in choosing the policy:"
     return Finish(order, measured, [heading, *sentences(summary)])
+
+
+@contextmanager
+def _reporting(held: finals.Finals) -> Iterator[None]:
+    """From a thread, since one batch of slow episodes may take minutes."""
+    done = threading.Event()
+
+    def report() -> None:
+        while not done.wait(_QUIET_S):
+            print(f"  Still {held.stage}; {held.episodes:,} episodes so far.", flush=True)
+
+    thread = threading.Thread(target=report)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _sign(plan: Plan) -> int:
     return 1 if plan.settings.mode == "max" else -1
 
 
-def _table(plan: Plan, ranked: list[Record], measured: dict[str, tuple[float, int]]) -> None:
-    width = len(plan.metric)
-    print(f"\ntrial  {plan.metric}{'  play-off episodes' * bool(measured)}      steps  settings")
+def _table(plan: Plan, ranked: list[Record], measured: dict[str, tuple[float, int, int]]) -> None:
+    width, failures = len(plan.metric), any(failed for *_, failed in measured.values())
+    played = "  play-off episodes" * bool(measured) + "   failed" * failures
+    print(f"\ntrial  {plan.metric}{played}      steps  settings")
     for record in ranked[:20]:
         noted = None if record.rank is None else _sign(plan) * record.rank
-        value, episodes = measured.get(record.trial_id, (noted, 0))
+        value, episodes, failed = measured.get(record.trial_id, (noted, 0, 0))
         cells = [
             f"{number(record.trial_id):>5}",
             f"{'-' if value is None else f'{value:.6g}':>{width}}",
         ]
-        cells += [f"{episodes:>17,}"] * bool(measured)
+        cells += [f"{episodes:>17,}"] * bool(measured) + [f"{failed:>7,}"] * failures
         print(*cells, f"{record.result.get(STEPS, 0):>9,.0f}", describe(record.choices), sep="  ")
 
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
@@ -16,7 +17,7 @@ from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.internals import swapped
 from rllib_ordinal.cli import cluster, records
 from rllib_ordinal.cli.claim import claim
-from rllib_ordinal.cli.ending import conclude
+from rllib_ordinal.cli.ending import conclude, training_time
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.keeper import Keeper
 from rllib_ordinal.cli.plan import Plan
@@ -39,7 +40,7 @@ TUNE_SWITCHES = {
 def prepared(plan: Plan, args: argparse.Namespace) -> Iterator[tuple[Trials, Halt]]:
     """The run to start or to resume, held against other commands. It needs no Ray."""
     found = records.runs(plan.folder) if args.resume else {}
-    run, halt = max(found, default=records.new_run()), Halt(plan.settings.time_budget_s)
+    run, halt = max(found, default=records.new_run()), Halt(training_time(plan))
 
     with ExitStack() as held:
         if not args.dry_run:
@@ -74,6 +75,7 @@ def launch(
     # PBT restores a trial from another's checkpoint, which must last until then.
     checkpoints = {"checkpoint_at_end": True, "num_to_keep": 6 if plan.mutations else 2}
     switches = {key: os.environ.get(key, value) for key, value in TUNE_SWITCHES.items()}
+    started = time.monotonic()
     try:
         with halt.on_signals(), swapped(os.environ, switches):
             tune.run(
@@ -95,7 +97,7 @@ def launch(
     except TuneError as error:
         raise OrdinalError(cause(str(error))) from None
 
-    conclude(plan, list(trials.records.values()), prefix, interrupted=bool(halt.signal))
+    conclude(plan, list(trials.records.values()), prefix, halt, time.monotonic() - started)
     if halt.reason:
         print(f"Stopped early: {halt.reason} To go on, run the same command with --resume.")
     causes: dict[str, list[str]] = {}

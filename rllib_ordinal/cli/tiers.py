@@ -20,6 +20,8 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     tier: str | None
+    labels: tuple[tuple[str, str | bool], ...] = ()
+    """The words and flags in its `info`."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,14 +43,16 @@ def run(args: argparse.Namespace) -> int:
     with quiet(), contextlib.closing(make_env(args.env, config)) as env:
         seen = explore(env, args.episodes, args.steps, args.seed)
         declared = env.get_wrapper_attr("tiers") if env.has_wrapper_attr("tiers") else None
-    print(table(seen))
+    key = telling_key(seen)
+    print(table(seen, key))
     if isinstance(declared, list | tuple):
         print("\n# The environment declares these, so an experiment may leave them out.")
     else:
         print("\n# Worst first. Check the order, and add outcomes that random play did not reach.")
-    print(
-        dump({"tiers": declared if isinstance(declared, list | tuple) else propose(seen)}), end=""
-    )
+        if len({step.reward for step in seen}) == 1:
+            print("# Every step paid the same, so the rewards rank nothing: the order is a guess.")
+        declared = propose(seen) if key == "tier" else _by_label(seen, key)
+    print(dump({"tiers": declared}), end="")
     return 0
 
 
@@ -67,7 +71,12 @@ def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[Step]:
             raise OrdinalError(f"The environment gave a reward of {reward}, which has no rank.")
         tier = None if info.get("tier") is None else str(info["tier"])
         value = float(str(reward)) if isinstance(reward, np.float32) else float(reward)
-        seen[Step(value, bool(terminated), bool(truncated), tier)] += 1
+        labels = tuple(
+            (key, str(label) if isinstance(label, str) else bool(label))
+            for key, label in info.items()
+            if isinstance(key, str) and isinstance(label, str | bool | np.bool_)
+        )
+        seen[Step(value, bool(terminated), bool(truncated), tier, labels)] += 1
         if terminated or truncated:
             if not (episodes := episodes - 1):
                 break
@@ -75,17 +84,52 @@ def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[Step]:
     return seen
 
 
-def table(seen: Counter[Step]) -> str:
+def telling_key(seen: Counter[Step]) -> str:
+    """The key of `info` that parts endings which look alike otherwise, or else "tier"."""
+    if any(step.tier for step in seen):
+        return "tier"
+    for key in dict.fromkeys(key for step in seen for key, _ in step.labels):
+        label = {step: dict(step.labels).get(key) for step in seen}
+        endings = {step for step in seen if step.terminated}
+        going = {label[step] for step in seen if not (step.terminated or step.truncated)}
+        only_at_the_end = {label[step] for step in endings} - going
+        parts = len({(s.reward, label[s]) for s in endings}) > len({s.reward for s in endings})
+        if parts and only_at_the_end and len(set(label.values())) <= FEW_REWARDS:
+            return key
+    return "tier"
+
+
+def _by_label(seen: Counter[Step], key: str) -> list[Any]:
+    """A tier for each label that episodes end with, and one for the steps on the way."""
+    groups: dict[tuple[Any, bool], list[float]] = {}
+    for step in seen.elements():
+        ended = step.terminated or step.truncated
+        label = dict(step.labels).get(key) if ended else None
+        groups.setdefault((label, label is not None and step.terminated), []).append(step.reward)
+    tiers: list[Any] = []
+    for label, ends in sorted(groups, key=lambda kind: (np.mean(groups[kind]), str(kind))):
+        if label is None:
+            tiers.append({"name": "other steps"})
+            continue
+        name = label if isinstance(label, str) else f"{'not ' * (not label)}{key}"
+        name += ", cut off" * (not ends and (label, True) in groups)
+        ending = {"terminated": True} if ends else {"terminated": False, "truncated": True}
+        tiers.append({"name": name, "info": {key: label}} | ending)
+    return tiers
+
+
+def table(seen: Counter[Step], key: str = "tier") -> str:
     """Steps by reward and ending. Many rewards are shown as a range."""
     few = len({step.reward for step in seen}) <= FEW_REWARDS
     groups: dict[tuple[Any, ...], list[Step]] = {}
     for step in sorted(seen, key=lambda step: step[:3]):
         ending = "terminated" if step.terminated else "truncated" if step.truncated else "goes on"
-        groups.setdefault((few and step.reward, ending, step.tier or ""), []).append(step)
+        label = step.tier or str(dict(step.labels).get(key, ""))
+        groups.setdefault((few and step.reward, ending, label), []).append(step)
     episodes = sum(count for step, count in seen.items() if step.terminated or step.truncated)
-    named = any(step.tier for step in seen)
+    named = any(label for *_, label in groups)
     lines = [f"Random play: {seen.total():,} steps, {episodes:,} episodes ended.", ""]
-    lines.append(f"{'reward':>22}  {'episode':<10}  {'steps':>7}" + '  info["tier"]' * named)
+    lines.append(f"{'reward':>22}  {'episode':<10}  {'steps':>7}" + f'  info["{key}"]' * named)
     for (_, ending, tier), steps in groups.items():
         reward = " to ".join(dict.fromkeys(f"{steps[end].reward:.5g}" for end in (0, -1)))
         count = sum(seen[step] for step in steps)

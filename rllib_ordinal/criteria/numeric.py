@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal.arrays import Array
-from rllib_ordinal.criteria.base import Criterion, Step
+from rllib_ordinal.criteria.base import Criterion, Episodes, Step
+from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import Problem, SettingsError
 
 
@@ -23,13 +24,20 @@ class Numeric(Criterion):
         if prices is not None and len(prices) != len(tier_names):
             message = f"Give one reward for each of the tiers {self.tier_names}."
             raise SettingsError([Problem(("tier_rewards",), message)])
-        self._prices = None if prices is None else np.array(prices)
+        self._prices = self._given = None if prices is None else np.array(prices)
         self.reads_tiers = prices is not None
         self._rescales = not settings.tabular
         self._unit, self._sizes = 1.0, np.zeros(2)  # the count of rewards, and their squares
 
     def _rewards(self, step: Step) -> np.ndarray:
         return step.reward if self._prices is None else self._prices[step.tier]
+
+    def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
+        """Returns, at `tier_rewards` if there are any. A failed episode keeps its own."""
+        if self._given is None:
+            return episodes.returns
+        priced = np.add.reduceat(self._given[episodes.steps.tier], episodes.starts)
+        return np.where(failed(episodes), episodes.returns, priced)
 
     def prepare(self, step: Step) -> None:
         """A network learns values in a unit near the rewards' size, since it can fit no other."""

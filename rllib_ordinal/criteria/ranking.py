@@ -1,12 +1,12 @@
 """How the built-in criteria rank policies by their evaluated episodes."""
 
+from typing import TypeGuard
+
 import numpy as np
 
 from rllib_ordinal.criteria import rules
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.tiers import or_better, quantile_tier
-
-_EQUALLY_SAFE = 0.01  # a larger gap in risk always counts, however few episodes show it
 
 
 def failed(episodes: Episodes) -> np.ndarray:
@@ -19,17 +19,10 @@ class RankedBySuperiority(Criterion):
     """For each tier, whether `avoid` names it."""
 
     def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
-        """The chance of beating the two policies' pooled steps or, alone, a random tier.
-
-        Between policies that are not equally safe, it is whether no avoided tier was met.
-        """
+        """The chance of beating the two policies' pooled steps or, alone, a random tier."""
         shares = self._shares(episodes)
         field = np.full(len(self.tier_names), 1 / len(self.tier_names))
         if rival is not None:
-            own, other = self.unsafe(episodes), self.unsafe(rival)
-            error = np.sqrt(own.var() / len(own) + other.var() / len(other))
-            if abs(own.mean() - other.mean()) > min(2 * error, _EQUALLY_SAFE):
-                return 1.0 - own
             field = (shares.mean(0) + self._shares(rival).mean(0)) / 2
         return (1 + shares @ rules.standing(field)) / 2
 
@@ -53,6 +46,10 @@ class RankedBySuperiority(Criterion):
         weights = gamma**age * np.where(age == lengths[episode] - 1, 1, 1 - gamma)
         cells = episode * tiers + episodes.steps.tier
         return np.bincount(cells, weights, len(lengths) * tiers).reshape(-1, tiers)
+
+
+def avoiding(criterion: Criterion) -> TypeGuard[RankedBySuperiority]:
+    return isinstance(criterion, RankedBySuperiority) and bool(criterion.avoided.any())
 
 
 def at_least(outcomes: np.ndarray, tiers: int) -> np.ndarray:

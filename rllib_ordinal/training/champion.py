@@ -5,7 +5,7 @@ from typing import Any
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
 from rllib_ordinal.training.agent import Agent
 from rllib_ordinal.training.budget import FEWEST, SHARE, Budget, Play, Weights, episodes_needed
-from rllib_ordinal.training.comparison import compare, score
+from rllib_ordinal.training.comparison import TO_SHOW_SAFETY, Difference, compare, score
 from rllib_ordinal.training.targets import adopt_target, aimed, same_but_for_target
 
 # In standard errors: a lead that luck gives one time in a hundred, and one that ends the duel.
@@ -51,7 +51,7 @@ class Champion:
         self, criterion: Criterion, weights: Weights, steps: int, seen: Episodes, budget: Budget
     ) -> None:
         """Takes the policy that played the episodes `seen`, or else proves the contender better."""
-        evidence = 0.0
+        evidence = Difference(0.0, 0.0)
         if self.contender and not same_but_for_target(self.contender[0], weights):
             earlier, when = self.contender
             if self._record is None:
@@ -59,10 +59,10 @@ class Champion:
                 self.contender = earlier, when
             if self._record is None or compare(criterion, self._record, seen).lead > 0:
                 self._record, seen = _duel(criterion, earlier, weights, seen, budget)
-                evidence = compare(criterion, self._record, seen).z
-        if evidence <= 0:
+                evidence = compare(criterion, self._record, seen)
+        if evidence.z <= 0:
             self.contender, self._record = (weights, steps), seen
-        if evidence > _EVIDENCE:
+        if evidence.z > _EVIDENCE and not evidence.risk_in_doubt:
             assert self.contender and self._record
             (weights, steps), seen = self.contender, self._record
         self.weights, self.details = weights, {"score": score(criterion, seen), "steps": steps}
@@ -103,4 +103,7 @@ def _duel(
             break
         replayed = Episodes.join([replayed, budget.play(earlier, count)])
         seen = Episodes.join([seen, budget.play(latest, count)])
+    standing, lacking = compare(criterion, replayed, seen), TO_SHOW_SAFETY - len(replayed.lengths)
+    if standing.risk_in_doubt and standing.lead > 0 and 0 < lacking <= budget.episodes_left:
+        replayed = Episodes.join([replayed, budget.play(earlier, lacking)])
     return replayed, seen

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.training.budget import FEWEST, Weights, episodes_needed
-from rllib_ordinal.training.comparison import compare, score
+from rllib_ordinal.training.comparison import compare, reliability, score
 
 _MOST = 25  # times the episodes that one evaluation needs, in one round
 
@@ -39,11 +39,13 @@ class Entrant:
 Metric = Callable[[Entrant], float]
 
 
-def play_off(entrants: list[Entrant], steps: float, metric: Metric, seed: int) -> list[Entrant]:
+def play_off(
+    entrants: list[Entrant], steps: float, metric: Metric, seed: int, omits_failures: bool = False
+) -> list[Entrant]:
     """Best first, by sequential halving: each round's share of `steps` goes to half as many.
 
     All play from the same seeds, which takes much of the luck out of their differences. `metric`
-    comes before the criterion.
+    comes before the criterion and, if it `omits_failures`, after a clear difference in those.
     """
     ranked, running = list(entrants), len(entrants)
     rounds = math.ceil(math.log2(running))
@@ -53,21 +55,25 @@ def play_off(entrants: list[Entrant], steps: float, metric: Metric, seed: int) -
         count = max(FEWEST, min(fitting, _MOST * episodes_needed(field[0].criterion)))
         for entrant in field:
             entrant.play_more(count, seed + number)
-        ranked[:running] = _in_order(field, metric)
+        ranked[:running] = _in_order(field, metric, omits_failures)
         running = math.ceil(running / 2)
     return ranked
 
 
-def _in_order(field: list[Entrant], metric: Metric) -> list[Entrant]:
+def _in_order(field: list[Entrant], metric: Metric, omits_failures: bool) -> list[Entrant]:
     """By duels won, as a run picks among its own policies; by score where the questions differ."""
     wins = dict.fromkeys(field, 0)
     if len({_question(entrant.criterion) for entrant in field}) == 1:
         for one, other in combinations(field, 2):
             if lead := compare(field[0].criterion, one.seen, other.seen).lead:
                 wins[one if lead > 0 else other] += 1
+    outlasted = dict.fromkeys(field, 0)
+    for one, other in combinations(field, 2):
+        if omits_failures and (finished := reliability(one.seen, other.seen)).shown:
+            outlasted[other if finished.lead > 0 else one] += 1
     return sorted(
         field,
-        key=lambda e: (metric(e), wins[e], score(e.criterion, e.seen)),
+        key=lambda e: (-outlasted[e], metric(e), wins[e], score(e.criterion, e.seen)),
         reverse=True,
     )
 
