@@ -196,7 +196,11 @@ class Network:
             return values if actions is None else values[np.arange(len(values)), actions, None]
         pieces, halves, count = [], training and self.halves, len(inputs[0])
         # Buffers and the libraries' plans are kept for each size, so few sizes should occur.
-        if training and (spare := -count % 2 ** max(2, count.bit_length() - 3)):
+        if (
+            training
+            and count % self._batch
+            and (spare := -count % 2 ** max(2, count.bit_length() - 3))
+        ):
             padded = np.arange(count + spare) % count
             inputs = [
                 each[padded] if isinstance(each, Tensor) else each.take(padded, 0)
