@@ -1,4 +1,4 @@
-"""Stored samples whose models have since changed shape or defaults.
+"""Stored samples of each format, with every shape that a model can take.
 
 Each folder's `actions.txt` holds what the release that wrote it played from seed 0.
 """
