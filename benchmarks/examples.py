@@ -1,6 +1,6 @@
 """Trains examples on unseen seeds and plays the policy that is kept.
 
-python -m benchmarks.examples NAME... [--seeds 5] [--episodes 100] [--command]
+python -m benchmarks.examples NAME... [--seeds 5] [--first 100] [--episodes 100] [--command]
 
 With --command they go through `rllib train` and `load_policy`, and otherwise run without Ray.
 """
@@ -31,12 +31,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first", type=int, default=FIRST_SEED)
     parser.add_argument("--episodes", type=int, default=100)
     way = parser.add_mutually_exclusive_group()
     way.add_argument("--command", action="store_true")
     way.add_argument("--config", default="{}", help="settings to change, as YAML")
     args = parser.parse_args()
-    seeds, changes = range(FIRST_SEED, FIRST_SEED + args.seeds), read_flag(args.config, "--config")
+    seeds, changes = range(args.first, args.first + args.seeds), read_flag(args.config, "--config")
     row(["example", "mean return by seed", "share ending in the best tier", "seconds a run"])
     for name in args.names:
         start = time.monotonic()

@@ -11,6 +11,7 @@ lunarlander-ordinal-dqn:
       - {name: closing in, reward: {min: 1}}
       - {name: landed, reward: 100, terminated: true}
     n_step: 3
+    explore_repeat: 100
     epsilon: [[0, 1], [20000, 0.05], [200000, 0.005]]
     lr: [[0, 0.001], [400000, 0.0001]]
     num_envs_per_env_runner: 16

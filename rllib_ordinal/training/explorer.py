@@ -9,7 +9,7 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.training.agent import Agent
 
-_LONGEST_RUN = 100
+_LONGEST_RUN, _RUNS_FROM = 100, 0.15
 Scores = tuple[np.ndarray, np.ndarray | None]
 """Scores [B, A], and the actions that come into question."""
 
@@ -77,13 +77,17 @@ class Explorer:
         self._epsilon, self._epsilons, self._calm = 0.0, np.zeros(size), np.zeros(size, bool)
         longest = settings.explore_repeat or (1 if on_policy else _LONGEST_RUN)
         odds = np.cumsum(1.0 / np.arange(1, longest + 1) ** 2)
-        self._odds, self._runs = odds / odds[-1], np.zeros((size, 2), np.int64)
+        self._run_odds = self._odds = odds / odds[-1]
+        self._runs = np.zeros((size, 2), np.int64)
+        self._late_runs = not (settings.explore_repeat or settings.tabular or settings.episodic)
         self.goals = agent.criterion.draw_goals(rng, size)
         self._met: dict[bytes, Scores] | None = None
 
     def begin_round(self, rng: np.random.Generator, epsilon: float, elapsed: Any = 0) -> None:
         """The agent must not learn until the next call. `elapsed` counts each episode's steps."""
         self.rng, self._epsilon = rng, epsilon
+        # While most steps are random, runs would crowd out the sequences that single steps find.
+        self._odds = np.ones(1) if self._late_runs and epsilon > _RUNS_FROM else self._run_odds
         # A greedy policy may be stuck, and only exploration would end its episode.
         self._calm &= elapsed < self.agent.blueprint.longest_episode / 4
         self._epsilons = np.where(self._calm, epsilon**3, epsilon)
