@@ -7,6 +7,7 @@ mountaincar-ordinal-dqn:
     tiers:
       - {name: driving}
       - {name: top, terminated: true}
+    explore_repeat: 100
     num_envs_per_env_runner: 16
     min_sample_timesteps_per_iteration: 10000
     evaluation_interval: 1
