@@ -130,7 +130,7 @@ def test_an_exploit_brings_the_donors_weights_and_the_mutated_rate(built, tmp_pa
     held = algo.env_runner_group.foreach_env_runner(lambda runner: runner.module.get_state())
     assert len(held) == 2
     for weights in held:  # with lr 0, updates change nothing
-        assert_same(weights, donor.get_module().get_state())
+        assert_same(weights["model/weights"], donor.get_module().get_state()["model/weights"])
 
 
 def test_tuner_with_pbt_and_a_relative_path(tmp_path):

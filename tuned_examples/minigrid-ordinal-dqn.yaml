@@ -2,7 +2,7 @@
 minigrid-ordinal-dqn:
   run: OrdinalDQN
   env: minigrid:MiniGrid-DoorKey-5x5-v0
-  stop: {num_env_steps_sampled_lifetime: 40000}
+  stop: {num_env_steps_sampled_lifetime: 60000}
   config:
     wrappers: [minigrid.wrappers.ImgObsWrapper]  # drops the mission text
     tiers:
