@@ -7,7 +7,10 @@ cartpole-ordinal-dqn:
     tiers:  # worst first
       - {name: fell, terminated: true}
       - {name: balanced}
+    gamma: 0.995
     n_step: 8
+    dueling: true
+    training_intensity: 32
     lr: [[0, 0.002], [20000, 0.0002]]
     num_envs_per_env_runner: 16
     min_sample_timesteps_per_iteration: 2000
