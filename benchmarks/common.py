@@ -39,13 +39,13 @@ def trained_policy(name: str, seed: int, **changes: Any) -> Any:
         run.train(iteration * size)
         if iteration % config["evaluation_interval"] == 0:
             run.evaluate(config.get("evaluation_duration"))
-    return as_policy(run, run.champion.weights)
+    return as_policy(run, run.best_policy.weights)
 
 
 def as_policy(run: Any, weights: Any = None) -> Any:
     from rllib_ordinal.algorithms.policy import from_weights
 
-    return from_weights(run.blueprint, weights or run.agent.get_state(), "benchmark")
+    return from_weights(run.spec, weights or run.agent.get_state(), "benchmark")
 
 
 def in_new_process(module: str, *arguments: Any) -> Any:

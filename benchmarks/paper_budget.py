@@ -16,7 +16,7 @@ def greedy_score(env: str, tiers: list, seed: int) -> float:
         while run.progress.episodes < goal:
             run.train(run.progress.steps + 64)
         run.evaluate(20)
-    run.agent.set_state(run.champion.weights)
+    run.agent.set_state(run.best_policy.weights)
     return run.evaluate(100).returns.mean()
 
 

@@ -12,7 +12,7 @@ def learned(algorithm, env, steps, seed=0, **settings):
     """The policy after training with default settings, on eight environments."""
     run = LocalRun(algorithm, env, seed, **{"num_envs_per_env_runner": 8, **settings})
     run.train(steps)
-    return from_weights(run.blueprint, run.agent.get_state(), "test")
+    return from_weights(run.spec, run.agent.get_state(), "test")
 
 
 def scripted(move, tiers=None, space=None, actions=2, begin=lambda env: 0, limit=None, own=False):

@@ -120,7 +120,7 @@ def test_an_order_preserving_change_of_rewards_changes_nothing(algorithm):
         for steps in (1200, 1500):
             run.train(steps)
             run.evaluate(10)
-        return run.agent.get_state(), run.champion.weights
+        return run.agent.get_state(), run.best_policy.weights
 
     assert_same(weights(0, 1), weights(-1e9, -0.003))
     with pytest.raises(AssertionError):
@@ -184,7 +184,7 @@ gym.register("Cue-v0", Cue)
 )
 def test_ways_to_name_an_environment(env):
     run = LocalRun("OrdinalQLearning", env, env_config={"space": "nested"}, tiers=[0, 1])
-    assert run.blueprint.observation_space == SPACES["nested"][0]
+    assert run.spec.observation_space == SPACES["nested"][0]
 
 
 @every
@@ -228,7 +228,7 @@ def test_a_vector_env_keeps_its_members_time_limit():
     run = LocalRun(
         "QQLearning", lambda: SyncVectorEnv([lambda: gym.make("FrozenLake-v1")]), tiers=[0, 1]
     )
-    assert run.blueprint.view.step_limit == 100
+    assert run.spec.view.step_limit == 100
 
 
 def test_explain_claims_nothing_about_a_state_never_seen():

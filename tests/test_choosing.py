@@ -33,7 +33,7 @@ def kept_arm(run, policies, count):
     for weights in policies:
         run.agent.set_state(weights)
         run.evaluate(count)
-    return from_weights(run.blueprint, run.champion.weights, "kept").compute_single_action(0)
+    return from_weights(run.spec, run.best_policy.weights, "kept").compute_single_action(0)
 
 
 def episodes(*paths):
@@ -77,7 +77,7 @@ def test_a_policy_that_is_truly_better_is_kept_by_the_criterion():
 
 
 def test_ten_successes_leave_doubt():
-    from rllib_ordinal.training.comparison import difference
+    from rllib_ordinal.evaluation.comparison import difference
 
     assert difference(np.ones(10), np.append(np.ones(8), [0, 0])).z < 1.5
     assert difference(np.ones(10), np.zeros(10)).z > 3.5
@@ -130,7 +130,7 @@ def test_the_target_is_found_among_many_tiers_from_either_side(believed):
     run.train(4000)
     run.agent.set_state(run.agent.get_state() | {"criterion/start": np.full(8, believed)})
     run.evaluate(400)
-    assert from_weights(run.blueprint, run.champion.weights, "kept").target_tier == 4
+    assert from_weights(run.spec, run.best_policy.weights, "kept").target_tier == 4
 
 
 SEARCH = """\

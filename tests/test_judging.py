@@ -19,9 +19,9 @@ from rllib_ordinal.analysis.verdict import sentences
 from rllib_ordinal.cli import ending
 from rllib_ordinal.cli.main import main
 from rllib_ordinal.criteria.base import Episodes
+from rllib_ordinal.evaluation.comparison import compare, score
+from rllib_ordinal.evaluation.episodes import lost
 from rllib_ordinal.storage import Folder
-from rllib_ordinal.training.comparison import compare, score
-from rllib_ordinal.training.evaluation import lost
 
 
 @pytest.mark.parametrize("count", [30, 400])
@@ -69,7 +69,7 @@ def test_a_numeric_policy_is_judged_at_its_prices():
     settings = {"criterion": "numeric", "tier_rewards": [-100, 1, 2]}
     policies = [pulling(arm, **settings) for arm in (1, 0)]
     run = run_on([[0, 1, 0], [0.3, 0, 0.7]], **settings)
-    assert kept_arm(run, policies, 400) == 0 and run.champion.details["score"] == 1
+    assert kept_arm(run, policies, 400) == 0 and run.best_policy.details["score"] == 1
     failing = Episodes.join([episodes(([0] * 3, 5)), lost(5)])
     assert score(run.agent.criterion, failing) < -300
 

@@ -16,14 +16,14 @@ from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
 from rllib_ordinal import Criterion, OrdinalError
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
+from rllib_ordinal.data.counts import TransitionCounts
+from rllib_ordinal.learners import network as network_learner
 from rllib_ordinal.models import kernels, trunk
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.models.observations import Observations, Packed
-from rllib_ordinal.replay.tally import Tally
-from rllib_ordinal.training import network_fitter
-from rllib_ordinal.training.explorer import Explorer
+from rllib_ordinal.rollout.exploration import Explorer
+from rllib_ordinal.threads import torch_threads
 from rllib_ordinal.training.local import LocalRun
-from rllib_ordinal.training.trainer import torch_threads
 
 RNG = np.random.default_rng(0)
 LARGE = {"model_config": {"fcnet_hiddens": [160, 150, 140]}, "train_batch_size_per_learner": 128}
@@ -185,7 +185,7 @@ def weights_after(change=lambda run: None, **settings):
 def test_the_second_thread_changes_no_result(monkeypatch):
     def alone(run):
         assert run.trainer.fitter._helped
-        monkeypatch.setattr(network_fitter, "_map_beside", map)
+        monkeypatch.setattr(network_learner, "_map_beside", map)
 
     settings = LARGE | {"replay_buffer_config": {"type": "PrioritizedEpisodeReplayBuffer"}}
     assert_same(weights_after(**settings), weights_after(alone, **settings))
@@ -365,7 +365,7 @@ def test_a_users_criterion_scores_every_step_in_any_precision():
 
 
 def test_the_tally_counts_what_a_sort_counts():
-    tally, added = Tally(3, False, 64), []
+    tally, added = TransitionCounts(3, False, 64), []
     for size in RNG.integers(1, 400, 30):
         cells, rows, kind, tier = RNG.integers([[30], [9], [3], [2]], size=(4, size))
         reward = RNG.choice([-1.5, 0, 2], size)

@@ -7,10 +7,10 @@ from worlds import CARTPOLE, Cue, finite, trained
 
 from rllib_ordinal import OrdinalError
 from rllib_ordinal.analysis.solver import Solver
+from rllib_ordinal.data import counts
+from rllib_ordinal.data.batch import TERMINATED
 from rllib_ordinal.envs.finite import RandomMDP
-from rllib_ordinal.replay import tally
-from rllib_ordinal.replay.rows import TERMINATED
-from rllib_ordinal.training.explorer import Explorer
+from rllib_ordinal.rollout.exploration import Explorer
 from rllib_ordinal.training.local import LocalRun
 
 ORDINAL = pytest.mark.parametrize("algorithm", ["OrdinalQLearning", "OrdinalDQN"])
@@ -97,7 +97,7 @@ def test_a_table_holds_the_exact_values_of_what_it_saw():
 
 
 def test_a_full_tally_forgets_at_random(monkeypatch):
-    monkeypatch.setattr(tally, "LIMIT", 300)
+    monkeypatch.setattr(counts, "LIMIT", 300)
     run = LocalRun("OrdinalQLearning", "Blackjack-v1", tiers=[-1, 0, 1], num_envs_per_env_runner=8)
     run.train(4000)
     assert 100 < len(run.trainer.get_state()["fitter"]["tally"]["counts"]) <= 300

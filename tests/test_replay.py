@@ -10,10 +10,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from worlds import CARTPOLE, Counter, Cue
 
 from rllib_ordinal import OrdinalError
-from rllib_ordinal.replay import postprocessing
-from rllib_ordinal.replay.priorities import Priorities
-from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.training.blueprint import SAME_AS_VECTOR
+from rllib_ordinal.agent.spec import SAME_AS_VECTOR
+from rllib_ordinal.data import postprocessing
+from rllib_ordinal.data.priorities import Priorities
+from rllib_ordinal.data.replay import ReplayBuffer
 from rllib_ordinal.training.local import LocalRun
 
 RNG = np.random.default_rng(0)
@@ -125,7 +125,7 @@ def test_bytes_stay_bytes():
 def test_replay_in_torch_tensors_gives_the_same_batches():
     run, _, _ = logged_run(frame_stack=2)
     source = run.trainer.replay
-    other = Replay(
+    other = ReplayBuffer(
         run.agent.observations, 3, run.settings.replay_buffer_config, torch.device("cpu")
     )
     other.set_state(source.get_state(), [source.segment(*span) for span in source.segments()])

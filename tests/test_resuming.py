@@ -103,7 +103,7 @@ def test_the_kept_policy_is_judged_anew_in_a_changed_environment(tmp_path):
     algo.save_to_path(tmp_path / "first")
     same = lake(("SFG", "FFH"))
     same.restore(tmp_path / "first")
-    assert_same(same.champion.get_state(), algo.champion.get_state())
+    assert_same(same.best_policy.get_state(), algo.best_policy.get_state())
 
     algo = lake(["SFH", "FFG"])  # the way that was best now ends in the hole
     algo.restore(tmp_path / "first")
@@ -111,7 +111,7 @@ def test_the_kept_policy_is_judged_anew_in_a_changed_environment(tmp_path):
         algo.train()
     algo.save_to_path(tmp_path / "second")
     assert load_policy(tmp_path / "second/best_policy").evaluate(5)["outcome_counts"] == [0, 0, 5]
-    assert algo.champion.details["steps"] > 1500
+    assert algo.best_policy.details["steps"] > 1500
 
 
 @pytest.mark.parametrize(

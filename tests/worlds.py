@@ -23,7 +23,7 @@ QUICK = {"num_steps_sampled_before_learning_starts": 100, "epsilon": 0.3}
 def trained(algorithm, env, steps, **settings):
     run = LocalRun(algorithm, env, **{"num_envs_per_env_runner": 8, **QUICK, **settings})
     run.train(steps)
-    return from_weights(run.blueprint, run.agent.get_state(), "test")
+    return from_weights(run.spec, run.agent.get_state(), "test")
 
 
 def assert_same(a, b):

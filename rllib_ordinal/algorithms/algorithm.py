@@ -18,19 +18,19 @@ from ray.tune.result import TRIAL_INFO
 from ray.tune.trainable import Trainable
 from ray.tune.utils import merge_dicts
 
-from rllib_ordinal.algorithms import internals, results
-from rllib_ordinal.algorithms.crew import Crew
+from rllib_ordinal import streams
+from rllib_ordinal.algorithms import compat, results
 from rllib_ordinal.algorithms.evaluator import Evaluator
 from rllib_ordinal.algorithms.runner import Outcome
+from rllib_ordinal.algorithms.runner_group import RunnerGroup
 from rllib_ordinal.algorithms.saving import SavingAlgorithm
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.credentials import scrubbed
-from rllib_ordinal.replay.rows import Rows
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.budget import SHARE, Budget, episodes_needed
-from rllib_ordinal.training.champion import Champion
+from rllib_ordinal.data.batch import Batch
+from rllib_ordinal.evaluation.best_policy import BestPolicy
+from rllib_ordinal.evaluation.budget import SHARE, Budget, episodes_needed
+from rllib_ordinal.evaluation.target_tier import adopt_target, aimed, has_a_choice
 from rllib_ordinal.training.progress import Progress, round_steps
-from rllib_ordinal.training.targets import adopt_target, aimed, has_a_choice
 
 logger = logging.getLogger(__name__)
 _PATIENCE = 20_000  # steps in a single tier, before a warning
@@ -72,10 +72,10 @@ class BaseAlgorithm(SavingAlgorithm):
         config.freeze()
         self._config_dict = config.to_dict()
         self.progress = Progress(config.blueprint, seed, config.metrics_num_episodes_for_smoothing)
-        self.champion = Champion()
+        self.best_policy = BestPolicy()
         self.evaluation: dict[str, Any] | None = None
         self._failures = self._failures_in_a_row = 0
-        self._crews: dict[bool, Crew] = {}
+        self._crews: dict[bool, RunnerGroup] = {}
         self._warned = False
         self._aimed_at: float = 0
         """The step at which a quantile policy's target was last picked."""
@@ -84,7 +84,7 @@ class BaseAlgorithm(SavingAlgorithm):
     def _set_up_metrics(self) -> None:
         """RLlib's last step of `setup` before `on_algorithm_init`, which may use all of this."""
         super()._set_up_metrics()
-        learner = internals.local_learner(self.learner_group)
+        learner = compat.local_learner(self.learner_group)
         self._shares_agent = learner is not None and not self.config.num_gpus_per_learner
         if self._shares_agent:
             self.env_runner.module.adopt(learner.agent)
@@ -150,7 +150,7 @@ class BaseAlgorithm(SavingAlgorithm):
             self._send(crew, most)
         outcomes = crew.collect(self.config.sample_timeout_s)
         pieces = [outcome.data for outcome in outcomes if outcome.data is not None]
-        rows = Rows.join(pieces) if pieces else None
+        rows = Batch.join(pieces) if pieces else None
         ended = 0 if rows is None else len(self.progress.add(rows))
         self._check_health(self._note(outcomes, ENV_RUNNER_RESULTS), len(outcomes), ended > 0)
         if crew.remote:
@@ -162,7 +162,7 @@ class BaseAlgorithm(SavingAlgorithm):
             if weights := self.ask_learners(lambda each: each.learn(rows, seed, wanted)):
                 self.agent.set_state(weights)
 
-    def _send(self, crew: Crew, most: float) -> None:
+    def _send(self, crew: RunnerGroup, most: float) -> None:
         config, runners = self.config, crew.present()
         settings, envs = config.blueprint.settings, config.num_envs_per_env_runner
         steps = round_steps(settings, envs, max(1, config.num_env_runners))
@@ -215,7 +215,7 @@ class BaseAlgorithm(SavingAlgorithm):
         )
         progress, count = self.progress, config.evaluation_duration
         with self._evaluator(progress.seed, progress.evaluations) as evaluator:
-            episodes = self.champion.evaluate(
+            episodes = self.best_policy.evaluate(
                 self.agent, evaluator.play, progress.steps, None if count == "auto" else count
             )
         progress.evaluations, self._aimed_at = evaluator.turn, progress.steps
@@ -233,8 +233,8 @@ class BaseAlgorithm(SavingAlgorithm):
         """After a change of the problem, what earlier episodes said of the kept policy is void."""
         self._aimed_at = 0
         adopt_target(self.agent.criterion, {})
-        if self.champion.weights is not None:
-            self.champion.forget_episodes()
+        if self.best_policy.weights is not None:
+            self.best_policy.forget_episodes()
             self.evaluate()
 
     def get_module(self, *args: Any, **kwargs: Any) -> Any:
@@ -244,7 +244,7 @@ class BaseAlgorithm(SavingAlgorithm):
 
     def save_to_path(self, *args: Any, **kwargs: Any) -> str:
         """A quantile policy first gets its target, unless Tune's trial has an evaluated one."""
-        evaluated = self.config.evaluation_interval and self.champion.weights is not None
+        evaluated = self.config.evaluation_interval and self.best_policy.weights is not None
         if not (self._storage and evaluated):
             self._aim()
         return super().save_to_path(*args, **kwargs)
@@ -276,11 +276,11 @@ class BaseAlgorithm(SavingAlgorithm):
         if failures := self._note(evaluator.outcomes, (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)):
             logger.warning("Failed evaluation episodes count as the worst tier. %s", failures[0])
 
-    def _crew(self, evaluation: bool) -> Crew:
+    def _crew(self, evaluation: bool) -> RunnerGroup:
         if evaluation not in self._crews:
             config = self.evaluation_config if evaluation else self.config
             if evaluation and self.eval_env_runner_group is None:
-                self.eval_env_runner_group = internals.runner_group(config)
+                self.eval_env_runner_group = compat.runner_group(config)
             group = self.eval_env_runner_group if evaluation else self.env_runner_group
 
             def on_return(indices: list[int]) -> None:
@@ -288,7 +288,7 @@ class BaseAlgorithm(SavingAlgorithm):
                     config=config, env_runner_group=group, restored_env_runner_indices=indices
                 )
 
-            self._crews[evaluation] = Crew(group, config, on_return)
+            self._crews[evaluation] = RunnerGroup(group, config, on_return)
         return self._crews[evaluation]
 
     def set_state(self, state: dict[str, Any]) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from ray import cloudpickle
 
+from rllib_ordinal.agent import stored
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Damaged, Folder
-from rllib_ordinal.training import stored
 
 INDEX = "rllib_checkpoint.json"
 POLICY, BEST_POLICY = "policy", "best_policy"

@@ -19,7 +19,9 @@ from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
 from rllib_ordinal import credentials
-from rllib_ordinal.algorithms import internals, results, secret_sharing
+from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.agent.spec import AgentSpec
+from rllib_ordinal.algorithms import compat, results, secret_sharing
 from rllib_ordinal.algorithms.learner import ColumnLearner
 from rllib_ordinal.algorithms.policy import policy_class
 from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLlibTableSettings
@@ -27,8 +29,6 @@ from rllib_ordinal.algorithms.runner import ColumnRunner
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
 from rllib_ordinal.settings import SETTINGS, NetworkShape, Settings
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.blueprint import Blueprint
 from rllib_ordinal.training.trainer import Trainer
 
 # RLlib keeps these two behind properties.
@@ -77,7 +77,7 @@ class BaseConfig(AlgorithmConfig):
         self.restart_failed_sub_environments = True
         self.num_consecutive_env_runner_failures_tolerance = 10
         self.episodes_to_numpy = self.log_sys_usage = False
-        self.blueprint: Blueprint | None = None
+        self.blueprint: AgentSpec | None = None
         """Set on an algorithm's own copy, for its runners and learners."""
         self.weights_seed = 0
 
@@ -213,7 +213,7 @@ class BaseConfig(AlgorithmConfig):
     def uses_episodes(self) -> bool:
         """Whether connectors or callbacks need RLlib's own, slower sampling loop."""
         classes = tree.flatten(self.callbacks_class)
-        return internals.has_connectors(self) or any(
+        return compat.has_connectors(self) or any(
             getattr(self, f"callbacks_{hook}")
             or any(getattr(cls, hook, None) is not getattr(RLlibCallback, hook) for cls in classes)
             for hook in _EPISODE_HOOKS
@@ -227,23 +227,23 @@ class BaseConfig(AlgorithmConfig):
         secret_sharing.receive(vars(self))
         if self.blueprint:
             secret_sharing.receive({"wrappers": self.blueprint.settings.wrappers})
-        env, config = internals.registered_env(self.env), dict(self.env_config)
+        env, config = compat.registered_env(self.env), dict(self.env_config)
         if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
             config["num_envs"] = self.num_envs_per_env_runner
         context = partial(EnvContext, config, worker_index, num_workers=self.num_env_runners)
         return lambda index: make_env(env, context(index))
 
-    def survey(self) -> Blueprint:
+    def survey(self) -> AgentSpec:
         """Makes one environment, to learn its spaces, tiers, mask and time limit."""
-        stored = self.without_secrets()  # every module's checkpoint holds the blueprint
+        stored = self.without_secrets()  # every module's checkpoint holds the spec
         secret_sharing.offer(vars(stored))
-        return Blueprint.survey(
+        return AgentSpec.from_env(
             self.algorithm,
             self._settings_class().read(stored._given()),
             self.env_maker()(0),
             env=self.env,
             env_config=stored.env_config,
-            connectors=internals.has_connectors(self),
+            connectors=compat.has_connectors(self),
         )
 
     def build_learner_group(self, **arguments: Any) -> Any:
@@ -256,7 +256,7 @@ class BaseConfig(AlgorithmConfig):
         return set(flatten_dict(results.blank(trainer)))
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        model = {"blueprint": self.blueprint or self.survey(), "seed": self.weights_seed}
+        model = {"spec": self.blueprint or self.survey(), "seed": self.weights_seed}
         return RLModuleSpec(policy_class(self._settings_class()), model_config=model)
 
     def get_default_learner_class(self) -> type:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.data.batch import FIRST, STEP, TERMINATED, TRUNCATED, Batch, is_graded
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.replay.rows import FIRST, STEP, TERMINATED, TRUNCATED, Rows, is_graded
+from rllib_ordinal.models.observations import Packed
+from rllib_ordinal.rollout.collector import check_masks
 from rllib_ordinal.tiers import Tiers, bad_reward
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.sampler import check_masks
 
 
 class StepCounter(VectorWrapper):
@@ -39,7 +40,7 @@ class EpisodeReader:
         self._agent, self._tiers, self._first_lane = agent, tiers, first_lane
         self._lanes: dict[str, int] = {}
 
-    def read(self, episodes: Sequence[Any]) -> Rows:
+    def read(self, episodes: Sequence[Any]) -> Batch:
         """`episodes` are as `sample` returns them: the finished ones first."""
         placed = []
         for episode in episodes:
@@ -50,9 +51,9 @@ class EpisodeReader:
                 lane = self._lanes.setdefault(episode.id_, free)
             placed.append((lane, episode))
         placed.sort(key=lambda pair: pair[0])
-        return Rows.join([self._rows(*pair) for pair in placed if len(pair[1])])
+        return Batch.join([self._rows(*pair) for pair in placed if len(pair[1])])
 
-    def _rows(self, lane: int, episode: Any) -> Rows:
+    def _rows(self, lane: int, episode: Any) -> Batch:
         agent, skip = self._agent, int(episode.t_started > 0)  # a later chunk repeats one row
         kind = np.array([FIRST] + [STEP] * len(episode), np.int8)
         if episode.is_done:
@@ -61,24 +62,18 @@ class EpisodeReader:
         if not np.isfinite(total := reward.sum()):
             raise bad_reward(total)
         tier, infos = np.full(len(kind), -1, np.int16), episode.get_infos()
-        for row in np.flatnonzero(is_graded(kind, agent.blueprint.settings.episodic)):
+        for row in np.flatnonzero(is_graded(kind, agent.spec.settings.episodic)):
             flags = (bool(kind[row] == TERMINATED), bool(kind[row] == TRUNCATED))
             tier[row] = self._tiers.grade(float(reward[row]), *flags, infos[row])
         observations = list(episode.get_observations())
         packed = agent.observations.pack(observations)
         parts, mask, _ = packed
         agent.check(packed, lambda row: kind[row] <= STEP)
-        leaf = agent.observations.mask_leaf if agent.blueprint.connectors else None
+        leaf = agent.observations.mask_leaf if agent.spec.connectors else None
         if leaf and not np.isin([leaf.of(each) for each in observations], (0, 1)).all():
             raise OrdinalError("A connector has changed the action mask. It must stay 0s and 1s.")
         check_masks(mask, kind)
         action = np.append(0, agent.actions.numbers(episode.get_actions())).astype(np.int16)
-        return Rows(
-            np.full(len(kind) - skip, self._first_lane + lane),
-            kind[skip:],
-            action[skip:],
-            reward[skip:],
-            tier[skip:],
-            parts=[part[skip:] for part in agent.observations.newest(parts)],
-            mask=None if mask is None else mask[skip:],
-        )
+        kept = Packed(agent.observations.newest(parts), mask)
+        batch = Batch(kind, action, reward, tier, kept, np.full(len(kind), self._first_lane + lane))
+        return batch.map(lambda column: column[skip:])

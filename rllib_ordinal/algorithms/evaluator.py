@@ -5,11 +5,11 @@ from typing import Any
 
 from ray.rllib.core import COMPONENT_RL_MODULE
 
-from rllib_ordinal.algorithms.crew import Crew
 from rllib_ordinal.algorithms.runner import Outcome
+from rllib_ordinal.algorithms.runner_group import RunnerGroup
 from rllib_ordinal.criteria.base import Episodes
-from rllib_ordinal.training.budget import Weights
-from rllib_ordinal.training.evaluation import gather, lost
+from rllib_ordinal.evaluation.budget import Weights
+from rllib_ordinal.evaluation.episodes import gather, lost
 
 
 class Evaluator:
@@ -17,7 +17,7 @@ class Evaluator:
 
     def __init__(
         self,
-        crew: Crew,
+        crew: RunnerGroup,
         config: Any,
         seed: int,
         turn: int = 0,

@@ -14,22 +14,23 @@ from typing import Any
 
 from ray import cloudpickle
 
-from rllib_ordinal.algorithms import checkpoints, internals
-from rllib_ordinal.algorithms.crew import Crew
+from rllib_ordinal import streams
+from rllib_ordinal.agent import stored
+from rllib_ordinal.algorithms import checkpoints, compat
 from rllib_ordinal.algorithms.evaluator import Evaluator
+from rllib_ordinal.algorithms.runner_group import RunnerGroup
 from rllib_ordinal.algorithms.standings import JUDGED, Saved
 from rllib_ordinal.analysis.baselines import RANDOM_NAME, beside
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.criteria.ranking import avoiding
+from rllib_ordinal.evaluation.best_policy import BestPolicy
+from rllib_ordinal.evaluation.budget import FEWEST, SHARE, Budget, Weights, episodes_needed
+from rllib_ordinal.evaluation.comparison import TO_SHOW_SAFETY, score
+from rllib_ordinal.evaluation.playoff import Entrant, play_off
+from rllib_ordinal.evaluation.target_tier import aimed, charted, criterion_of, same_but_for_target
 from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training import stored, streams
-from rllib_ordinal.training.budget import FEWEST, SHARE, Budget, Weights, episodes_needed
-from rllib_ordinal.training.champion import Champion
-from rllib_ordinal.training.comparison import TO_SHOW_SAFETY, score
-from rllib_ordinal.training.playoff import Entrant, play_off
-from rllib_ordinal.training.targets import aimed, charted, criterion_of, same_but_for_target
 
 FINALISTS = 8
 _THOROUGH = 5  # times the episodes of an evaluation during training, at most
@@ -117,10 +118,10 @@ class Finals:
 
     def _enter(self, finalist: Finalist, steps: float, last_too: bool) -> list[Placing]:
         """The trial's last policy, unless the one that has looked best beats it on new episodes."""
-        blueprint, saved = finalist.config.blueprint, finalist.saved
-        criterion = criterion_class(blueprint.settings)(blueprint.tier_names, blueprint.settings)
+        spec, saved = finalist.config.blueprint, finalist.saved
+        criterion = criterion_class(spec.settings)(spec.tier_names, spec.settings)
         last, now = _read(saved.checkpoint.folder / checkpoints.POLICY)
-        play, champion = partial(self._play, finalist), Champion()
+        play, champion = partial(self._play, finalist), BestPolicy()
         if avoiding(criterion) and len(self._finalists) == 1:  # safety takes many episodes to show
             steps += self._for_play_off
         if self._seconds < math.inf:
@@ -181,7 +182,7 @@ class Finals:
             self.close()
         if finalist not in self._evaluators:
             config = finalist.config.get_evaluation_config_object()
-            crew = Crew(internals.runner_group(config=config), config, on_return=lambda _: None)
+            crew = RunnerGroup(compat.runner_group(config=config), config, on_return=lambda _: None)
             self._evaluators[finalist] = Evaluator(crew, config, 0)
         self._playing, evaluator = finalist, self._evaluators[finalist]
         evaluator.seed, evaluator.turn = self._seed() if seed is None else seed, 0
@@ -207,14 +208,14 @@ class Finals:
 
 def store(placing: Placing) -> None:
     """Writes the policy that `load_policy` gives for the trial from now on."""
-    saved, blueprint = placing.finalist.saved, placing.finalist.config.blueprint
+    saved, spec = placing.finalist.saved, placing.finalist.config.blueprint
     details = {"score": placing.score, "steps": placing.steps, JUDGED: saved.saved_at}
-    stored.save(saved.folder / checkpoints.BEST_POLICY, blueprint, placing.entrant.weights, details)
+    stored.save(saved.folder / checkpoints.BEST_POLICY, spec, placing.entrant.weights, details)
 
 
 def _contender(saved: Saved) -> tuple[Weights, int] | None:
     """Training may have had too few episodes to prove it, and so to keep it as `best_policy`."""
-    champion = Champion()
+    champion = BestPolicy()
     champion.set_state(cloudpickle.loads(saved.checkpoint.read("state.pkl"))["champion"])
     return champion.contender
 

@@ -9,7 +9,7 @@ from typing import Any
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from rllib_ordinal import credentials
-from rllib_ordinal.algorithms import internals, private_ray, secret_sharing
+from rllib_ordinal.algorithms import compat, private_ray, secret_sharing
 from rllib_ordinal.errors import OrdinalError
 
 
@@ -27,7 +27,7 @@ class HostedAlgorithm(Algorithm):
             atexit.register(_stop_workers, weakref.ref(self))
         try:
             secret_sharing.offer(vars(config))
-            with internals.local_groups_without_ray(), credentials.scrubbing():
+            with compat.local_groups_without_ray(), credentials.scrubbing():
                 super().setup(config)
         except BaseException as error:
             if self._ray_use:
@@ -42,7 +42,7 @@ class HostedAlgorithm(Algorithm):
         """Tune asks this with each trial's own config, before it writes anything of the trial."""
         if isinstance(config, dict):
             # A restored search is stored already, and after an error Tune would start it afresh.
-            if (places := credentials.written_out(config)) and not internals.in_restored_search():
+            if (places := credentials.written_out(config)) and not compat.in_restored_search():
                 raise OrdinalError(
                     f"Tune would store the secret in {places[0]} with its search. Write "
                     "'${NAME}' there for an environment variable, or pass a config object."

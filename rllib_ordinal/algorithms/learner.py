@@ -7,8 +7,9 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rllib_ordinal.algorithms import results
-from rllib_ordinal.replay.rows import Rows
-from rllib_ordinal.training.trainer import Trainer, torch_threads
+from rllib_ordinal.data.batch import Batch
+from rllib_ordinal.threads import torch_threads
+from rllib_ordinal.training.trainer import Trainer
 
 TRAINER, REPLAY, REPLAY_ROWS = "trainer", "replay", "replay_rows"
 
@@ -35,13 +36,13 @@ class ColumnLearner(TorchLearner):
         else:
             self.trainer = Trainer(self.agent)
 
-    def learn(self, rows: Rows, seed: int, return_weights: bool) -> dict[str, Any] | None:
-        with torch_threads(self.agent.blueprint.settings):
+    def learn(self, rows: Batch, seed: int, return_weights: bool) -> dict[str, Any] | None:
+        with torch_threads(self.agent.spec.settings):
             self.trainer.learn(rows, seed)
         return self.agent.get_state() if return_weights else None
 
     def report(self) -> dict[str, Any]:
-        with torch_threads(self.agent.blueprint.settings):
+        with torch_threads(self.agent.spec.settings):
             return results.of_learner(self.trainer)
 
     def get_state(

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints
 from rllib_ordinal.algorithms.policy import from_weights
 from rllib_ordinal.algorithms.standings import Saved, best_first
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training import stored
 
 logger = logging.getLogger(__name__)
 

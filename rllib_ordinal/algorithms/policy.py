@@ -14,18 +14,18 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_ordinal.algorithms import internals
+from rllib_ordinal.agent import inputs, onnx, stored
+from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
+from rllib_ordinal.rollout.exploration import Explorer
 from rllib_ordinal.settings import check_quantile, scheduled
 from rllib_ordinal.storage import Folder
-from rllib_ordinal.training import inputs, onnx, stored
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.explorer import Explorer
 
 # Every RLModule warns of an argument that RLlib itself passes.
 logging.getLogger("ray._common.deprecation").addFilter(
@@ -34,30 +34,26 @@ logging.getLogger("ray._common.deprecation").addFilter(
 
 
 class Policy(TorchRLModule):
-    """An `Agent` as an RLModule. `model_config` holds its `blueprint` and a `seed`."""
+    """An `Agent` as an RLModule. `model_config` holds its `spec` and a `seed`."""
 
     quantile: float | None = None
     start_chances: np.ndarray | None = None
     answers_every_quantile = False
 
     def setup(self) -> None:
-        blueprint = replace(
-            self.model_config["blueprint"], observation_space=self.observation_space
-        )
+        spec = replace(self.model_config["spec"], observation_space=self.observation_space)
         keys = (
             set(self.observation_space)
             if isinstance(self.observation_space, gym.spaces.Dict)
             else set()
         )
-        agent = Agent(blueprint, self.model_config.get("seed", 0))
-        if set(blueprint.view.keys) - keys or (
-            blueprint.masked and not agent.observations.mask_leaf
-        ):
+        agent = Agent(spec, self.model_config.get("seed", 0))
+        if set(spec.view.keys) - keys or (spec.masked and not agent.observations.mask_leaf):
             raise OrdinalError(
                 "The connectors must keep the observation a Dict with its action mask, step count "
                 "and return. To change the rest of it, use wrappers."
             )
-        self.tier_names = blueprint.tier_names
+        self.tier_names = spec.tier_names
         self.source = "this process"
         self.explorer: Explorer | None = None
         self.elapsed: np.ndarray | None = None
@@ -67,7 +63,7 @@ class Policy(TorchRLModule):
     def adopt(self, agent: Agent) -> None:
         """Acts with `agent` from now on, which may be another module's."""
         self.agent = agent
-        if not agent.blueprint.settings.tabular:
+        if not agent.spec.settings.tabular:
             self.weights = torch.nn.Parameter(agent.model.flat, requires_grad=False)
 
     def compute_single_action(
@@ -140,12 +136,12 @@ class Policy(TorchRLModule):
 
     def make_env(self, **arguments: Any) -> Any:
         """The plain environment that the policy was trained on."""
-        blueprint = self.agent.blueprint
-        if blueprint.env is None:
+        spec = self.agent.spec
+        if spec.env is None:
             raise OrdinalError("The environment could not be stored with the policy: pass one.")
         return make_env(
-            internals.registered_env(blueprint.env),
-            EnvContext(blueprint.env_config, worker_index=0),
+            compat.registered_env(spec.env),
+            EnvContext(spec.env_config, worker_index=0),
             **arguments,
         )
 
@@ -166,12 +162,12 @@ class Policy(TorchRLModule):
         make: Any = self.make_env if env is None else lambda: env
         mode = None
         if env is None:
-            mode = "sync" if internals.is_registered(self.agent.blueprint.env) else "auto"
+            mode = "sync" if compat.is_registered(self.agent.spec.env) else "auto"
         return assess(self.agent, make, mode, episodes, seed, max_steps, baselines)
 
     def save(self, path: Any) -> None:
         """Writes a folder for `load_policy`."""
-        stored.save(Folder(path), self.agent.blueprint, self.agent.get_state(), {})
+        stored.save(Folder(path), self.agent.spec, self.agent.get_state(), {})
 
     def export_onnx(self, path: str | Path) -> list[str]:
         """Writes the greedy policy as an ONNX graph, and gives the names of its inputs."""
@@ -179,7 +175,7 @@ class Policy(TorchRLModule):
         return onnx.export(self.agent, path)
 
     def _refuse_connectors(self) -> None:
-        if self.agent.blueprint.connectors:
+        if self.agent.spec.connectors:
             raise OrdinalError(
                 "This policy was trained behind RLlib connectors, which are not stored with it. "
                 "Evaluate it with Algorithm.from_checkpoint(path).evaluate(), or use wrappers and "
@@ -195,7 +191,7 @@ class Policy(TorchRLModule):
         packed, explorer = self._read(batch), self.explorer
         if explorer is None or explorer.size != len(packed.parts[0]):  # not called by our runner
             explorer = Explorer(self.agent, len(packed.parts[0]), np.random.default_rng())
-            explorer.begin_round(explorer.rng, scheduled(self.agent.blueprint.settings.epsilon, t))
+            explorer.begin_round(explorer.rng, scheduled(self.agent.spec.settings.epsilon, t))
         elif self.elapsed is not None:
             explorer.begin_episodes(self.elapsed == 0)
         return self._as_actions(explorer.act(packed))
@@ -242,7 +238,7 @@ class QuantilePolicy(Policy):
 
     @property
     def quantile(self) -> float:  # type: ignore[override]
-        return self.agent.blueprint.settings.quantile
+        return self.agent.spec.settings.quantile
 
     @property
     def answers_every_quantile(self) -> bool:  # type: ignore[override]
@@ -260,26 +256,26 @@ class QuantilePolicy(Policy):
 
     def at_quantile(self, quantile: float) -> "QuantilePolicy":
         """The policy for another quantile, from the same weights."""
-        blueprint = self.agent.blueprint
-        check_quantile(quantile, blueprint.settings.quantile_side)
+        spec = self.agent.spec
+        check_quantile(quantile, spec.settings.quantile_side)
         if quantile != self.quantile and not self.answers_every_quantile:
             raise OrdinalError(
                 f"This run learned only the {self.quantile}-quantile. With criterion: "
                 "all_thresholds, one run answers every quantile."
             )
-        settings = blueprint.settings.model_copy(update={"quantile": float(quantile)})
-        return from_weights(replace(blueprint, settings=settings), self.get_state(), self.source)
+        settings = spec.settings.model_copy(update={"quantile": float(quantile)})
+        return from_weights(replace(spec, settings=settings), self.get_state(), self.source)
 
 
 def policy_class(settings: Any) -> type[Policy]:
     return QuantilePolicy if settings.episodic else OrdinalPolicy
 
 
-def from_weights(blueprint: Any, weights: Mapping[str, np.ndarray], source: str) -> Any:
-    policy = policy_class(blueprint.settings)(
-        observation_space=blueprint.observation_space,
-        action_space=blueprint.action_space,
-        model_config={"blueprint": blueprint},
+def from_weights(spec: Any, weights: Mapping[str, np.ndarray], source: str) -> Any:
+    policy = policy_class(spec.settings)(
+        observation_space=spec.observation_space,
+        action_space=spec.action_space,
+        model_config={"spec": spec},
     )
     policy.set_state(weights)
     policy.source = source

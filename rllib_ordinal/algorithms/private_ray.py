@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import ray
 
-from rllib_ordinal.algorithms import internals
+from rllib_ordinal.algorithms import compat
 
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node's address is loopback
@@ -26,16 +26,16 @@ def running(dashboard: bool = False, **options: Any) -> Iterator[Any]:
     variables = dict(PRIVATE)
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         variables["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray writes one under ~/.ray
-    with internals.swapped(os.environ, variables), internals.own_token():
+    with compat.swapped(os.environ, variables), compat.own_token():
         session = None
         try:
-            with internals.private_head(dashboard):
+            with compat.private_head(dashboard):
                 context = ray.init("local", include_dashboard=dashboard, **options)
             session = _session()
             yield context
         finally:
             if session in (None, _session()):  # the user may have replaced it with another
-                internals.shut_down()
+                compat.shut_down()
 
 
 def _session() -> str | None:
@@ -51,7 +51,7 @@ class Use:
     def __init__(self) -> None:
         if not ray.is_initialized():
             self._close()  # what is left of one that the user has shut down
-            if internals.cluster_to_join():
+            if compat.cluster_to_join():
                 ray.init()
             else:
                 self._private.enter_context(running())

@@ -44,5 +44,5 @@ def blank(trainer: Trainer) -> dict[str, Any]:
     faults = dict.fromkeys(
         ("num_healthy_workers", "num_remote_worker_restarts", "num_env_failures"), 0
     )
-    result = of_iteration(Progress(trainer.agent.blueprint, 0), of_learner(trainer), faults)
+    result = of_iteration(Progress(trainer.agent.spec, 0), of_learner(trainer), faults)
     return result | {"evaluation": no_evaluation(trainer.agent.criterion)}

@@ -14,17 +14,17 @@ from ray.rllib.core import COMPONENT_RL_MODULE
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rllib_ordinal.algorithms import internals
+from rllib_ordinal import streams
+from rllib_ordinal.algorithms import compat
 from rllib_ordinal.algorithms.episodes import EpisodeReader, StepCounter
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.envs.lanes import keep_infos
 from rllib_ordinal.envs.pool import NativePool
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.evaluation import episode_cap, lost, play, whole_episodes
-from rllib_ordinal.training.explorer import Explorer
-from rllib_ordinal.training.sampler import LANES_PER_WORKER, Orders, Sampler
-from rllib_ordinal.training.trainer import torch_threads
+from rllib_ordinal.evaluation.episodes import episode_cap, lost, play, whole_episodes
+from rllib_ordinal.rollout.collector import LANES_PER_WORKER, Collector, SampleRequest
+from rllib_ordinal.rollout.exploration import Explorer
+from rllib_ordinal.threads import torch_threads
 
 # An error that came through none of these is not the environment's, and is never retried.
 _ENVIRONMENT_CALLS = {"make_env", "reset", "step", "_try_env_step"}
@@ -54,10 +54,10 @@ class ColumnRunner(SingleAgentEnvRunner):
         self.stop()
         config = self.config
         self._episodes = config.uses_episodes
-        blueprint = config.blueprint or config.survey()
-        self._blueprint = replace(blueprint, env=config.env, env_config=config.env_config)
+        spec = config.blueprint or config.survey()
+        self._spec = replace(spec, env=config.env, env_config=config.env_config)
         mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
-        if mode == "auto" and (self._episodes or internals.is_registered(config.env)):
+        if mode == "auto" and (self._episodes or compat.is_registered(config.env)):
             mode = "sync"
 
         plain, capped = (
@@ -68,10 +68,10 @@ class ColumnRunner(SingleAgentEnvRunner):
         def make(index: int) -> Any:
             env = plain(index)
             if capped and isinstance(env, gym.Env):
-                return gym.wrappers.TimeLimit(env, episode_cap(blueprint, env))
+                return gym.wrappers.TimeLimit(env, episode_cap(spec, env))
             return env
 
-        self.pool = pool = self._blueprint.pool(config.num_envs_per_env_runner, make, mode)
+        self.pool = pool = self._spec.pool(config.num_envs_per_env_runner, make, mode)
         if isinstance(pool, NativePool):
             vector = pool.vector
         elif self._episodes and pool.lockstep:
@@ -80,12 +80,12 @@ class ColumnRunner(SingleAgentEnvRunner):
             vector = gym.vector.SyncVectorEnv([partial(lambda env: env, env) for env in pool.envs])
         self._counter = StepCounter(keep_infos(vector))
         self.env, self.num_envs = DictInfoToList(self._counter), pool.size
-        self._sampler: Sampler | None = None
+        self._collector: Collector | None = None
         self._reader: EpisodeReader | None = None
-        internals.restart_episodes(self, None)
+        compat.restart_episodes(self, None)
         make_callback(
             "on_environment_created",
-            internals.episode_callbacks(self),
+            compat.episode_callbacks(self),
             config.callbacks_on_environment_created,
             kwargs={
                 "env_runner": self,
@@ -105,7 +105,7 @@ class ColumnRunner(SingleAgentEnvRunner):
         return (), {"config": self.config.without_secrets()}
 
     def sample(self, **kwargs: Any) -> Any:
-        self._sampler = self._reader = None  # their episodes cannot go on after this
+        self._collector = self._reader = None  # their episodes cannot go on after this
         self.module.explorer = None
         return self._sample_episodes(**kwargs)
 
@@ -117,7 +117,7 @@ class ColumnRunner(SingleAgentEnvRunner):
         finally:
             self.module.elapsed = None
 
-    def sample_rows(self, orders: Orders, state: dict[str, Any] | None = None) -> Outcome:
+    def sample_rows(self, orders: SampleRequest, state: dict[str, Any] | None = None) -> Outcome:
         """One round of exploration, after taking on `state`."""
         return self._attempt(partial(self._explore, orders), state)
 
@@ -149,7 +149,7 @@ class ColumnRunner(SingleAgentEnvRunner):
                 self.make_env()
             if state:
                 self.set_state(state)
-            with torch_threads(self._blueprint.settings):
+            with torch_threads(self._spec.settings):
                 data = work()
         except OrdinalError:
             raise
@@ -157,7 +157,7 @@ class ColumnRunner(SingleAgentEnvRunner):
             calls = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
             if not self._tolerant or calls.isdisjoint(_ENVIRONMENT_CALLS):
                 raise
-            data = self._sampler.collect() if self.env is not None and self._sampler else None
+            data = self._collector.collect() if self.env is not None and self._collector else None
             self.stop()
             return Outcome(data, traceback.format_exc())
         if not self._episodes:
@@ -165,17 +165,17 @@ class ColumnRunner(SingleAgentEnvRunner):
         connectors = self.worker_index and self.get_state(not_components=COMPONENT_RL_MODULE)
         return Outcome(data, None, self.get_metrics(), connectors)
 
-    def _explore(self, orders: Orders) -> Any:
+    def _explore(self, orders: SampleRequest) -> Any:
         agent, worker = self.module.agent, self.worker_index or 0
         if not self._episodes:
-            if self._sampler is None:
-                self._sampler = Sampler(agent, self.pool, worker)
-            internals.restart_episodes(self, None)
-            return self._sampler.sample(orders)
+            if self._collector is None:
+                self._collector = Collector(agent, self.pool, worker)
+            compat.restart_episodes(self, None)
+            return self._collector.sample(orders)
         rng = streams.stream(orders.seed, streams.EXPLORATION, worker, orders.turn)
         if self._reader is None or orders.restart:
             self._reader = EpisodeReader(agent, self.pool.tiers, worker * LANES_PER_WORKER)
-            internals.restart_episodes(self, streams.seeds(rng, 1)[0])
+            compat.restart_episodes(self, streams.seeds(rng, 1)[0])
             self.module.explorer = Explorer(agent, self.num_envs, rng)
         self.module.explorer.begin_round(rng, orders.epsilon, self._counter.elapsed)
         return self._reader.read(self._sample_episodes(num_timesteps=orders.steps, explore=True))
@@ -191,10 +191,10 @@ class ColumnRunner(SingleAgentEnvRunner):
         """Adds to `played` as it goes, so that an exception loses nothing."""
         seeds, agent, pool = streams.seeds(rng, self.num_envs), self.module.agent, self.pool
         if at_random or not self._episodes:
-            cap, noted = episode_cap(self._blueprint, pool), errors if self._tolerant else None
+            cap, noted = episode_cap(self._spec, pool), errors if self._tolerant else None
             played.append(play(agent, pool, count, seeds, cap, noted, at_random))
             return
         for seed in streams.seeds(rng, count):
-            internals.restart_episodes(self, seed)
+            compat.restart_episodes(self, seed)
             episodes = self._sample_episodes(num_episodes=1, explore=False)
             played.append(whole_episodes(EpisodeReader(agent, pool.tiers, 0).read(episodes)))

@@ -9,12 +9,12 @@ from typing import Any
 from ray import tune
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP
 
-from rllib_ordinal.algorithms import checkpoints, compatibility, internals
+from rllib_ordinal.agent import stored
+from rllib_ordinal.algorithms import checkpoints, compat, same_problem
 from rllib_ordinal.algorithms.hosting import HostedAlgorithm
 from rllib_ordinal.algorithms.learner import REPLAY_ROWS
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training import stored
 
 _ROWS = f"{COMPONENT_LEARNER_GROUP}/{COMPONENT_LEARNER}/{REPLAY_ROWS}"
 
@@ -27,7 +27,7 @@ class SavingAlgorithm(HostedAlgorithm):
 
     def ask_learners(self, question: Any, first_only: bool = False) -> Any:
         """Calls `question` on the learners, and gives the first one's answer."""
-        if (learner := internals.local_learner(self.learner_group)) is not None:
+        if (learner := compat.local_learner(self.learner_group)) is not None:
             return question(learner)
         ids = [0] if first_only else None
         answers = list(self.learner_group.foreach_learner(question, remote_actor_ids=ids))
@@ -42,28 +42,28 @@ class SavingAlgorithm(HostedAlgorithm):
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component("progress", components, not_components):
             state["progress"] = self.progress.get_state()
-            state["champion"] = self.champion.get_state()
+            state["champion"] = self.best_policy.get_state()
             state["evaluation"] = copy.deepcopy(self.evaluation)
             state["trained_for"] = json.dumps(self._description())
         return state
 
-    def _description(self) -> compatibility.Description:
-        return compatibility.description(self.agent.blueprint, self.config.evaluation_config)
+    def _description(self) -> same_problem.Description:
+        return same_problem.description(self.agent.spec, self.config.evaluation_config)
 
     def set_state(self, state: dict[str, Any]) -> None:
         now = self._description()
         then = json.loads(state["trained_for"]) if "trained_for" in state else None
         if then:
-            compatibility.require_same_problem(then, now, "this state")
+            same_problem.require_same_problem(then, now, "this state")
         super().set_state(state)
         self._last_saved = None
         if "progress" in state:
             self.progress.set_state(state["progress"])
             if self.config.seed is not None:
                 self.progress.seed = int(self.config.seed)
-            self.champion.set_state(state["champion"])
+            self.best_policy.set_state(state["champion"])
             self.evaluation = state["evaluation"]
-            if then and not compatibility.evaluations_hold(then, now):
+            if then and not same_problem.evaluations_hold(then, now):
                 self.evaluation = None
                 self.judge_anew()
 
@@ -84,10 +84,10 @@ class SavingAlgorithm(HostedAlgorithm):
             span: partial(ask, lambda each, span=span: each.trainer.replay.segment(*span))
             for span in (spans if self.config.store_buffer_in_checkpoints else ())
         }
-        save = partial(stored.save, blueprint=self.agent.blueprint)
+        save = partial(stored.save, spec=self.agent.spec)
         now = {"steps": self.progress.steps}
         policies = {checkpoints.POLICY: partial(save, weights=self.agent.get_state(), details=now)}
-        if (best := self.champion).weights is not None:
+        if (best := self.best_policy).weights is not None:
             policies[checkpoints.BEST_POLICY] = partial(
                 save, weights=best.weights, details=best.details
             )
@@ -111,7 +111,7 @@ class SavingAlgorithm(HostedAlgorithm):
             )
         folder = Folder(path, filesystem)
         then = checkpoints.description(folder)
-        compatibility.require_same_problem(then, self._description(), folder)
+        same_problem.require_same_problem(then, self._description(), folder)
         state, segments = checkpoints.read(folder)
         self.set_state({"trained_for": json.dumps(then)} | state)  # format 1's state lacks it
         for segment in segments:
@@ -124,18 +124,18 @@ class SavingAlgorithm(HostedAlgorithm):
 
     def save(self, checkpoint_dir: Any = None) -> Any:
         """Under Tune, writes straight to its storage: a copy would unshare the replay segments."""
-        checkpoint = None if checkpoint_dir else internals.next_checkpoint(self)
+        checkpoint = None if checkpoint_dir else compat.next_checkpoint(self)
         if checkpoint is None:
             folder = checkpoint_dir and Folder(checkpoint_dir)
             if not folder or folder.is_local:
                 return super().save(folder and folder.path)
             checkpoint = tune.Checkpoint(folder.path, folder.filesystem)
         self.save_to_path(checkpoint)
-        return internals.saved(self, checkpoint)
+        return compat.saved(self, checkpoint)
 
     def restore(self, checkpoint_path: Any) -> None:
         if not hasattr(checkpoint_path, "metrics"):  # a path, not the result of `save`
             folder = Folder(checkpoint_path)
             checkpoint_path = tune.Checkpoint(folder.path, folder.filesystem)
-        with internals.clock_kept_on_refusal(self):
+        with compat.clock_kept_on_refusal(self):
             super().restore(checkpoint_path)

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from rllib_ordinal import credentials
-from rllib_ordinal.algorithms import internals
+from rllib_ordinal.algorithms import compat
 
 
 def offer(settings: Mapping[str, Any]) -> None:
     for reference, value in credentials.known(settings).items():
-        internals.share(reference, value)
+        compat.share(reference, value)
 
 
 def receive(settings: Mapping[str, Any]) -> None:
     for reference in credentials.references(settings):
-        if (value := internals.shared(reference)) is not None:
+        if (value := compat.shared(reference)) is not None:
             credentials.received[reference] = value

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints
 from rllib_ordinal.storage import Bundle, Damaged, Folder
-from rllib_ordinal.training import stored
 
 RECORD = "trial.json"
 JUDGED = "checkpoint_saved_at"

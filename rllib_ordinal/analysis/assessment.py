@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.analysis.baselines import RANDOM, Steered, beside, name_of
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.credentials import scrubbed
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.arena import Arena
-from rllib_ordinal.training.budget import Budget, episodes_needed
+from rllib_ordinal.evaluation.arena import Arena
+from rllib_ordinal.evaluation.budget import Budget, episodes_needed
 
 logger = logging.getLogger(__name__)
 _ENVS = 16
@@ -46,7 +46,7 @@ def assess(
 
     def arena(make: Callable[[], Any], how: str | None) -> closing[Arena]:
         size = min(count, _ENVS) if mode else 1
-        pool = partial(agent.blueprint.pool, size, lambda _: make(), how or "sync")
+        pool = partial(agent.spec.pool, size, lambda _: make(), how or "sync")
         return closing(Arena(agent, pool, rng, max_steps, borrowed=mode is None))
 
     def play_baseline(baseline: Any) -> Episodes:

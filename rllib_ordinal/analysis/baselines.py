@@ -11,9 +11,9 @@ from rllib_ordinal.analysis.bounds import gain
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.evaluation.comparison import Difference, Z, compare, difference
 from rllib_ordinal.models.observations import MASK_KEY
 from rllib_ordinal.tiers import or_better
-from rllib_ordinal.training.comparison import Difference, Z, compare, difference
 
 RANDOM, RANDOM_NAME = "random", "random play"
 RISK_UNDECIDED = "risk undecided"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
-from rllib_ordinal.algorithms import finals, internals, standings
+from rllib_ordinal.algorithms import compat, finals, standings
 from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.algorithms.standings import Saved
 from rllib_ordinal.analysis.summary import as_results, summarise
@@ -91,7 +91,7 @@ def _finals(
         return plan.algorithm.get_default_config().update_from_dict(given)
 
     leader = config(order[0])
-    if not leader.evaluation_interval or internals.has_connectors(leader):
+    if not leader.evaluation_interval or compat.has_connectors(leader):
         return None
     sign, chosen = _sign(plan), plan.settings.metric
 

@@ -14,7 +14,7 @@ from ray.tune.error import TuneError
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_ordinal import credentials
-from rllib_ordinal.algorithms.internals import swapped
+from rllib_ordinal.algorithms.compat import swapped
 from rllib_ordinal.cli import cluster, records
 from rllib_ordinal.cli.claim import claim
 from rllib_ordinal.cli.ending import conclude, training_time

@@ -9,7 +9,8 @@ from ray.rllib.algorithms import Algorithm
 from ray.rllib.algorithms.registry import ALGORITHMS as STOCK
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_ordinal.algorithms import checkpoints, compatibility
+from rllib_ordinal.agent import stored
+from rllib_ordinal.algorithms import checkpoints, same_problem
 from rllib_ordinal.algorithms.variants import ALGORITHMS
 from rllib_ordinal.cli import cluster, result_keys, searchers, spaces, stock
 from rllib_ordinal.cli.experiment import Experiment, Settings
@@ -18,7 +19,6 @@ from rllib_ordinal.cli.tree import Keys, lookup
 from rllib_ordinal.cli.yaml_file import dump
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training import stored
 
 MAX_TRIALS = 100_000
 ENV_KEYS = {"env", "env_config", "wrappers", "tiers", "return_tiers"}
@@ -93,11 +93,11 @@ class Plan:
             raise OrdinalError(f"{checkpoint} is not a complete checkpoint folder.")
         if not self.ours:
             return stock.require_algorithm(checkpoint, self.algorithm)
-        blueprint = self.algorithm.get_default_config().update_from_dict(config).survey()
-        now = dict(compatibility.description(blueprint))
-        if blueprint.connectors:  # what they make of the space shows only in the trial
+        spec = self.algorithm.get_default_config().update_from_dict(config).survey()
+        now = dict(same_problem.description(spec))
+        if spec.connectors:  # what they make of the space shows only in the trial
             del now["observation_space"]
-        compatibility.require_same_problem(checkpoints.description(checkpoint), now, checkpoint)
+        same_problem.require_same_problem(checkpoints.description(checkpoint), now, checkpoint)
 
     def check_resources(self, present: dict[str, float]) -> None:
         shortfalls = [cluster.shortfall(need, present, "this machine") for need in self.requests]

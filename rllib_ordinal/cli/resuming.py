@@ -8,7 +8,8 @@ from typing import Any
 
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.algorithms import checkpoints, internals
+from rllib_ordinal.agent import stored
+from rllib_ordinal.algorithms import checkpoints, compat
 from rllib_ordinal.cli.plan import Plan
 from rllib_ordinal.cli.progress import STEPS
 from rllib_ordinal.cli.records import FILE, Record, is_json, numbers
@@ -16,7 +17,6 @@ from rllib_ordinal.cli.spaces import Choices
 from rllib_ordinal.cli.tree import lookup
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Damaged, Folder
-from rllib_ordinal.training import stored
 
 LOGS = {"result.json": 0, "progress.csv": 1}  # and their header lines
 
@@ -79,7 +79,7 @@ def resume(trial: Trial, record: Record, complete: list[Folder]) -> None:
     for folder in complete:
         # A kill may have come between a save and its entry in the record.
         metrics = record.checkpoints.get(folder.name) or record.result | _index(folder)
-        internals.register_checkpoint(trial, folder, metrics)
+        compat.register_checkpoint(trial, folder, metrics)
     if complete:
         print(f"Resuming from {complete[-1]}")
         _trim_logs(record.folder, metrics["training_iteration"])

@@ -98,7 +98,7 @@ def check_search(experiment: Experiment, domains: dict[Keys, Domain]) -> None:
             if (
                 domain.is_grid()
                 or isinstance(domain, Function)
-                or isinstance(domain.sampler, Normal)
+                or isinstance(domain.collector, Normal)
             ):
                 tree.refuse(("config", *path), "optuna cannot search this. Use choice or a range.")
 

@@ -20,7 +20,7 @@ from ray.rllib.utils.from_config import NotProvided
 
 from rllib_ordinal import credentials, names
 from rllib_ordinal.algorithms import secret_sharing
-from rllib_ordinal.algorithms.internals import registered_env, restart_episodes
+from rllib_ordinal.algorithms.compat import registered_env, restart_episodes
 from rllib_ordinal.cli import records
 from rllib_ordinal.cli.kinds import typed
 from rllib_ordinal.cli.records import Record

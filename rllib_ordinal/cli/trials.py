@@ -11,7 +11,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import SearchAlgorithm
 
-from rllib_ordinal.algorithms import internals
+from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.wording import rounded
 from rllib_ordinal.cli import resuming, searchers, spaces, stock
 from rllib_ordinal.cli.plan import Plan
@@ -113,7 +113,7 @@ class Trials(SearchAlgorithm):
             **{key: self._spec[key] for key in shared},
         )
         if restore := self._plan.settings.restore:
-            internals.start_from(trial, Folder(restore))
+            compat.start_from(trial, Folder(restore))
         resuming.resume(trial, record, self._checkpoints.get(record.trial_id, []))
         return trial
 

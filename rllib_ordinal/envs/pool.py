@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rllib_ordinal.data.batch import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, is_graded
 from rllib_ordinal.envs.lanes import Lockstep
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY
-from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, is_graded
 from rllib_ordinal.tiers import Tiers, bad_reward
 
 
-class Tick(NamedTuple):
+class TimeStep(NamedTuple):
     """A row for each lane. `tier` is filled in only where grading reads `info`."""
 
     observations: Any
@@ -50,14 +50,16 @@ class Pool:
         self.resting = [False] * self.size
         """Lanes that need not go on; evaluation sets them."""
 
-    def reset(self, seeds: Sequence[int]) -> Tick:
+    def reset(self, seeds: Sequence[int]) -> TimeStep:
         if self.lockstep:
             self.lockstep.reset(seeds[0])
         self._observations = [
             env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)
         ]
         self._ended, self.resting = [False] * self.size, [False] * self.size
-        return Tick(self._observations, [FIRST] * self.size, [0.0] * self.size, [-1] * self.size, 0)
+        return TimeStep(
+            self._observations, [FIRST] * self.size, [0.0] * self.size, [-1] * self.size, 0
+        )
 
     def cut(self, lane: int) -> None:
         """Ends a lane's episode from outside."""
@@ -65,7 +67,7 @@ class Pool:
             raise OrdinalError("An episode of the vector env does not end. Give it a time limit.")
         self._ended[lane] = True
 
-    def step(self, actions: np.ndarray) -> Tick:
+    def step(self, actions: np.ndarray) -> TimeStep:
         observations, ended, resting = self._observations, self._ended, self.resting
         kinds, rewards, tiers = [IDLE] * self.size, [0.0] * self.size, [-1] * self.size
         if lockstep := self.lockstep:
@@ -103,7 +105,7 @@ class Pool:
                 tiers[lane] = self._grade(rewards[lane], bool(terminated), cut_off, info)
             if not self._masked and MASK_KEY in info:
                 raise OrdinalError(f"A step gave info[{MASK_KEY!r}], so reset must give one too.")
-        return Tick(observations, kinds, rewards, tiers, steps)
+        return TimeStep(observations, kinds, rewards, tiers, steps)
 
     def close(self) -> None:
         for env in [self.lockstep.vector] if self.lockstep else self.envs:
@@ -118,16 +120,18 @@ class NativePool(Pool):
         self.lockstep = Lockstep(vector)
         self._ungraded = np.full(self.size, -1)
 
-    def reset(self, seeds: Sequence[int]) -> Tick:
+    def reset(self, seeds: Sequence[int]) -> TimeStep:
         self._going, self.resting = np.ones(self.size, bool), [False] * self.size
         observations, _ = self.vector.reset(seed=seeds[0])
-        return Tick(observations, np.full(self.size, FIRST), np.zeros(self.size), self._ungraded, 0)
+        return TimeStep(
+            observations, np.full(self.size, FIRST), np.zeros(self.size), self._ungraded, 0
+        )
 
-    def step(self, actions: np.ndarray) -> Tick:
+    def step(self, actions: np.ndarray) -> TimeStep:
         observations, rewards, terminated, truncated, _ = self.vector.step(actions)
         if not math.isfinite(total := rewards.sum()):
             raise bad_reward(total)
         kinds = np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, self._going))
         steps = int(np.count_nonzero(self._going))
         self._going = kinds <= STEP
-        return Tick(observations, kinds, rewards.copy(), self._ungraded, steps)
+        return TimeStep(observations, kinds, rewards.copy(), self._ungraded, steps)

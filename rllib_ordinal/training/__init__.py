@@ -1,1 +1,1 @@
-"""Acting, sampling, learning and evaluating, without Ray."""
+"""The training loop, and what feeds a learner its batches."""

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal import streams
+from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.envs.factory import make_env
+from rllib_ordinal.evaluation.arena import Arena
+from rllib_ordinal.evaluation.best_policy import BestPolicy
+from rllib_ordinal.evaluation.target_tier import adopt_target
+from rllib_ordinal.rollout.collector import Collector
 from rllib_ordinal.settings import SETTINGS
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.arena import Arena
-from rllib_ordinal.training.blueprint import Blueprint
-from rllib_ordinal.training.champion import Champion
+from rllib_ordinal.threads import torch_threads
 from rllib_ordinal.training.progress import Progress, round_steps
-from rllib_ordinal.training.sampler import Sampler
-from rllib_ordinal.training.targets import adopt_target
-from rllib_ordinal.training.trainer import Trainer, torch_threads
+from rllib_ordinal.training.trainer import Trainer
 
 
 class LocalRun:
@@ -34,18 +35,18 @@ class LocalRun:
         **settings: Any,
     ) -> None:
         self.settings: Any = SETTINGS[algorithm].read(settings)
-        self.blueprint = Blueprint.survey(
+        self.spec = AgentSpec.from_env(
             algorithm,
             self.settings,
             make_env(env, env_config),
             env=env,
             env_config=env_config or {},
         )
-        self.agent = Agent(self.blueprint, seed)
-        self.trainer, self.champion = Trainer(self.agent), Champion()
-        self.progress = Progress(self.blueprint, seed)
-        pool = self.blueprint.pool(num_envs_per_env_runner, mode=gym_env_vectorize_mode)
-        self.sampler = Sampler(self.agent, pool)
+        self.agent = Agent(self.spec, seed)
+        self.trainer, self.best_policy = Trainer(self.agent), BestPolicy()
+        self.progress = Progress(self.spec, seed)
+        pool = self.spec.pool(num_envs_per_env_runner, mode=gym_env_vectorize_mode)
+        self.collector = Collector(self.agent, pool)
         self._round = round_steps(self.settings, pool.size, 1)
         self._arena: Arena | None = None
 
@@ -55,7 +56,7 @@ class LocalRun:
         adopt_target(self.agent.criterion, {})
         with torch_threads(self.settings):
             while progress.steps < until:
-                rows = self.sampler.sample(
+                rows = self.collector.sample(
                     progress.orders(min(self._round, until - progress.steps))
                 )
                 ended.append(progress.add(rows))
@@ -68,7 +69,7 @@ class LocalRun:
         progress.evaluations += 1
         rng = streams.stream(progress.seed, streams.EVALUATION, 0, progress.evaluations)
         if self._arena is None:
-            pool = partial(self.blueprint.pool, min(count or 32, 32))
-            self._arena = Arena(Agent(self.blueprint), pool, rng)
+            pool = partial(self.spec.pool, min(count or 32, 32))
+            self._arena = Arena(Agent(self.spec), pool, rng)
         self._arena.rng = rng
-        return self.champion.evaluate(self.agent, self._arena.play, progress.steps, count)
+        return self.best_policy.evaluate(self.agent, self._arena.play, progress.steps, count)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.replay.rows import FIRST, STEP, Rows
+from rllib_ordinal.agent.spec import AgentSpec
+from rllib_ordinal.data.batch import FIRST, STEP, Batch
+from rllib_ordinal.evaluation.episodes import never_ends
+from rllib_ordinal.rollout.collector import SampleRequest
 from rllib_ordinal.settings import scheduled
-from rllib_ordinal.training.blueprint import Blueprint
-from rllib_ordinal.training.evaluation import never_ends
-from rllib_ordinal.training.sampler import Orders
 
 
 def round_steps(settings: Any, envs: int, runners: int) -> int:
@@ -46,9 +46,9 @@ def frequencies(names: list[str], counts: np.ndarray) -> dict[str, float]:
 class Progress:
     """Counts what the runners send. Statistics cover the last `window` episodes."""
 
-    def __init__(self, blueprint: Blueprint, seed: int, window: int = 100) -> None:
-        self._settings, self._names, self._window = blueprint.settings, blueprint.tier_names, window
-        self._longest, self.seed = blueprint.longest_episode, seed
+    def __init__(self, spec: AgentSpec, seed: int, window: int = 100) -> None:
+        self._settings, self._names, self._window = spec.settings, spec.tier_names, window
+        self._longest, self.seed = spec.longest_episode, seed
         self.steps = self.episodes = self.turn = self.evaluations = 0
         self.recent = np.zeros((0, 3))
         """Return, length and last tier of the newest episodes."""
@@ -66,29 +66,29 @@ class Progress:
         by_steps = self._settings.epsilon_unit == "steps"
         return scheduled(self._settings.epsilon, self.steps if by_steps else self.episodes)
 
-    def orders(self, steps: int) -> Orders:
+    def orders(self, steps: int) -> SampleRequest:
         restart, self._restart = self._restart, False
         self.turn += 1
-        return Orders(self.seed, self.turn, steps, self.epsilon, restart)
+        return SampleRequest(self.seed, self.turn, steps, self.epsilon, restart)
 
-    def add(self, rows: Rows) -> np.ndarray:
+    def add(self, rows: Batch) -> np.ndarray:
         """Counts rows, and gives the return, length and last tier of the episodes that ended."""
         firsts, lasts = rows.runs()
-        begins = rows.kind == FIRST
+        begins = rows.step_type == FIRST
         going_on = firsts[~begins[firsts]]
         stepped = ~begins
         begins[firsts] = True
         piece = begins.cumsum() - 1  # a piece is one episode's rows in this round
         sums = np.stack([np.bincount(piece, rows.reward * stepped), np.bincount(piece, stepped)], 1)
         for so_far, column in zip(self._open, sums.T, strict=True):
-            column[piece[going_on]] += [so_far.get(n, 0) for n in rows.lane[going_on].tolist()]
+            column[piece[going_on]] += [so_far.get(n, 0) for n in rows.env_index[going_on].tolist()]
             so_far.update(
-                zip(rows.lane[lasts].tolist(), column[piece[lasts]].tolist(), strict=True)
+                zip(rows.env_index[lasts].tolist(), column[piece[lasts]].tolist(), strict=True)
             )
         if self._settings.episodic and sums[:, 1].max() > self._longest:
             raise never_ends(self._longest)
 
-        ends = np.flatnonzero(rows.kind > STEP)
+        ends = np.flatnonzero(rows.step_type > STEP)
         ended = np.column_stack([sums[piece[ends]], rows.tier[ends]])
         if len(ends) > self._window:  # take the newest of every lane, not all of the last lanes
             age = lasts[lasts.searchsorted(ends)] - ends

@@ -1,44 +1,20 @@
 """The learning half of the loop: rows in, updated weights out."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
-from threadpoolctl import ThreadpoolController
 
+from rllib_ordinal import streams
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.arrays import masked
-from rllib_ordinal.replay.rows import FIRST, Rows
-from rllib_ordinal.replay.store import Replay
+from rllib_ordinal.data.batch import FIRST, Batch
+from rllib_ordinal.data.replay import ReplayBuffer
+from rllib_ordinal.learners.endings import Endings
+from rllib_ordinal.learners.network import NetworkFitter
+from rllib_ordinal.learners.table import TableFitter
 from rllib_ordinal.settings import scheduled
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.endings import Endings
-from rllib_ordinal.training.network_fitter import NetworkFitter
-from rllib_ordinal.training.table_fitter import TableFitter
-
-
-@cache
-def _blas() -> list[Any]:
-    """The libraries that multiply numpy's matrices."""
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@contextmanager
-def torch_threads(settings: Any) -> Iterator[None]:
-    """Small networks run fastest on one thread; the rest of the program keeps its own count."""
-    libraries = [torch, *_blas()]
-    before = [library.get_num_threads() for library in libraries]
-    for library in libraries:
-        library.set_num_threads(getattr(settings, "torch_threads", 1) if library is torch else 1)
-    try:
-        yield
-    finally:
-        for library, count in zip(libraries, before, strict=True):
-            library.set_num_threads(count)
 
 
 class Trainer:
@@ -52,9 +28,9 @@ class Trainer:
         self, agent: Agent, rank: int = 0, learners: int = 1, average: Callable | None = None
     ) -> None:
         self.agent, self._rank, self._learners = agent, rank, learners
-        self._settings = settings = agent.blueprint.settings
+        self._settings = settings = agent.spec.settings
         device = getattr(agent.model, "device", None)
-        self.replay = Replay(
+        self.replay = ReplayBuffer(
             agent.observations,
             agent.actions.count,
             settings.replay_buffer_config,
@@ -73,12 +49,12 @@ class Trainer:
     def lr(self) -> float:
         return scheduled(1.0 if self._settings.lr is None else self._settings.lr, self.steps)
 
-    def learn(self, rows: Rows, seed: int) -> None:
+    def learn(self, rows: Batch, seed: int) -> None:
         settings, replay, model = self._settings, self.replay, self.agent.model
         fresh = replay.add(rows)
-        ids = np.arange(replay.end - len(rows.kind), replay.end)
+        ids = np.arange(replay.end - len(rows.step_type), replay.end)
         model.observe(replay.observations(ids))
-        self.agent.criterion.prepare(step := rows.step())
+        self.agent.criterion.prepare(step := rows.step(rows.step_type != FIRST))
         self.endings.observe(fresh)
         self.fitter.observe(fresh)
         self.steps += len(fresh)
@@ -94,7 +70,7 @@ class Trainer:
             )
             rng = streams.stream(seed, streams.LEARNER, self._rank, self.rounds)
             self.updates += self.fitter.learn(fresh, int(updates), rate, self.lr, rng)
-        self.agent.criterion.observe(step, lambda: self._values(ids[rows.kind == FIRST]))
+        self.agent.criterion.observe(step, lambda: self._values(ids[rows.step_type == FIRST]))
 
     def _values(self, ids: np.ndarray) -> np.ndarray:
         if not len(ids):

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal import streams
+from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.arrays import Array, to_numpy
 from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.models.actions import Actions
@@ -12,25 +14,23 @@ from rllib_ordinal.models.network import Network
 from rllib_ordinal.models.observations import STEP_KEY, Observations, Packed
 from rllib_ordinal.models.table import ReturnTable, Table
 from rllib_ordinal.tiers import RETURN_KEY
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.blueprint import Blueprint
 
 
 class Agent:
-    """Acts for a `Blueprint`. `seed` decides a network's first weights.
+    """Acts for a `AgentSpec`. `seed` decides a network's first weights.
 
     The `model` learns and explores. The greedy policy reads `averaged`: for a network, a running
     average of its weights, which has less of the noise of the latest batches.
     """
 
-    def __init__(self, blueprint: Blueprint, seed: int = 0) -> None:
-        self.blueprint = blueprint
-        settings, view = blueprint.settings, blueprint.view
-        self.criterion = criterion_class(settings)(blueprint.tier_names, settings)
-        self.actions = Actions(blueprint.action_space)
+    def __init__(self, spec: AgentSpec, seed: int = 0) -> None:
+        self.spec = spec
+        settings, view = spec.settings, spec.view
+        self.criterion = criterion_class(settings)(spec.tier_names, settings)
+        self.actions = Actions(spec.action_space)
         added = [(key,) for key in view.keys]
         self.observations = Observations(
-            blueprint.observation_space,
+            spec.observation_space,
             self.actions.count,
             view.frames,
             plain=added,
@@ -55,16 +55,16 @@ class Agent:
     @property
     def needs_clock(self) -> bool:
         """Whether it must be told the steps elapsed, which its observations do not hold."""
-        return bool(self.model.horizon) and not self.blueprint.view.step_limit
+        return bool(self.model.horizon) and not self.spec.view.step_limit
 
     def to(self, device: Any) -> None:
-        if not self.blueprint.settings.tabular:
+        if not self.spec.settings.tabular:
             self.model.to(device)
             self.averaged.to(device)
 
     def check(self, packed: Packed, matters: Callable[[int], bool] = lambda row: True) -> None:
         """Refuses an observation that a table has no state for."""
-        if self.blueprint.settings.tabular:
+        if self.spec.settings.tabular:
             self.model.states.check(packed.parts, matters)
 
     def options(
@@ -102,7 +102,7 @@ class Agent:
             return {k.removeprefix(name): v for k, v in state.items() if k.startswith(name)}
 
         self.criterion.set_state(part("criterion/"))
-        if not self.blueprint.settings.tabular:
+        if not self.spec.settings.tabular:
             self.model.reshape(self.model.horizon, self.criterion)
         self.model.set_state(part("model/"))
         if self.averaged is not self.model:

@@ -10,11 +10,11 @@ import torch
 from rllib_ordinal.arrays import like, to_numpy
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.data.batch import FIRST, STEP, Batch, as_step
+from rllib_ordinal.data.priorities import Priorities
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.memory import require_memory
 from rllib_ordinal.models.observations import Observations, Packed
-from rllib_ordinal.replay.priorities import Priorities
-from rllib_ordinal.replay.rows import FIRST, STEP, Rows, as_step
 
 _SEGMENT_BYTES = 4 * 2**20
 _NONE = -1
@@ -34,7 +34,7 @@ def _count_steps(slots: np.ndarray, before: np.ndarray, elapsed: np.ndarray) -> 
         elapsed[slots[i]] = 0 if before[i] < 0 else elapsed[before[i]] + 1
 
 
-class Replay:
+class ReplayBuffer:
     """Rows have ids that count up for ever, and name their neighbours in the episode by id.
 
     A step is known by the id of the row that it leads to. Since a row never changes once it is
@@ -84,21 +84,25 @@ class Replay:
         self._highest = 1.0
         self._priorities = Priorities(self.capacity) if self._settings.prioritised else None
 
-    def add(self, rows: Rows) -> np.ndarray:
+    def add(self, rows: Batch) -> np.ndarray:
         """Stores rows, and gives the ids of their steps."""
-        if 2 * len(rows.lane) * self._observations.frames > self.capacity:
+        if 2 * len(rows.env_index) * self._observations.frames > self.capacity:
             raise OrdinalError(
-                f"One round of sampling gave {len(rows.lane):,} observations, too many for a "
+                f"One round of sampling gave {len(rows.env_index):,} observations, too many for a "
                 f"replay capacity of {self.capacity:,}. Raise it, or lower rollout_fragment_length."
             )
-        ids = np.arange(self.end, self.end + len(rows.lane))
+        ids = np.arange(self.end, self.end + len(rows.env_index))
         firsts, lasts = rows.runs()
-        lanes = rows.lane[firsts].tolist()
+        lanes = rows.env_index[firsts].tolist()
         previous = ids - 1
         previous[firsts] = [self._tails.get(lane, _NONE) for lane in lanes]
-        previous[rows.kind == FIRST] = _NONE
+        previous[rows.step_type == FIRST] = _NONE
         self._tails.update(zip(lanes, ids[lasts].tolist(), strict=True))
-        self._write(rows._asdict() | dict(zip(self._part_names, rows.parts, strict=True)), previous)
+        columns = rows._asdict() | {"kind": rows.step_type, "mask": rows.observations.mask}
+        del columns["stayed"]
+        self._write(
+            columns | dict(zip(self._part_names, rows.observations.parts, strict=True)), previous
+        )
         if self._priorities is not None:
             self._priorities[self._slots(ids)] = np.where(previous >= 0, self._highest, 0)
         steps = ids[previous >= 0]

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.base import Step
-from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.replay.tally import Sweep
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.endings import Endings
+from rllib_ordinal.data.counts import Sweep
+from rllib_ordinal.data.replay import ReplayBuffer
+from rllib_ordinal.learners.endings import Endings
 
 
 class TableTargets:
     """Those of Q-learning or, with a `trace` (λ), those of SARSA."""
 
-    def __init__(self, agent: Agent, replay: Replay, endings: Endings, trace: float | None) -> None:
+    def __init__(
+        self, agent: Agent, replay: ReplayBuffer, endings: Endings, trace: float | None
+    ) -> None:
         self._criterion, self._table, self._replay = agent.criterion, agent.model, replay
         self._endings, self._trace = endings, trace
 

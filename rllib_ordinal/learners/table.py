@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
 from rllib_ordinal.criteria.quantile import Quantile
+from rllib_ordinal.data import postprocessing
+from rllib_ordinal.data.counts import CELL, TransitionCounts
+from rllib_ordinal.data.replay import ReplayBuffer
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.learners import planning
+from rllib_ordinal.learners.endings import Endings
+from rllib_ordinal.learners.pooling import Pooling
+from rllib_ordinal.learners.table_targets import TableTargets
 from rllib_ordinal.models.bins import fitted_edges
-from rllib_ordinal.replay import postprocessing
-from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.replay.tally import CELL, Tally
-from rllib_ordinal.training import planning
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.endings import Endings
-from rllib_ordinal.training.pooling import Pooling
-from rllib_ordinal.training.table_targets import TableTargets
 
 _REPEATS, _SETTLED = 4, 1e-4  # of a sweep over a small table, while it changes by more
 _PLANNED_BACKUPS = 64  # for each step that `training_intensity` would replay
@@ -34,10 +34,10 @@ class TableFitter:
     for quantiles, exact replay is a plan that is made anew whenever the steps have paid for it.
     """
 
-    def __init__(self, agent: Agent, replay: Replay, endings: Endings) -> None:
+    def __init__(self, agent: Agent, replay: ReplayBuffer, endings: Endings) -> None:
         self._criterion, self._table, self._replay = agent.criterion, agent.model, replay
-        self._blueprint, self._endings = agent.blueprint, endings
-        self._settings = settings = agent.blueprint.settings
+        self._spec, self._endings = agent.spec, endings
+        self._settings = settings = agent.spec.settings
         self.on_policy = getattr(settings, "backup", None) == "sarsa"
         self._n_step, trace = settings.n_step, 1.0 if self.on_policy else None
         if self.on_policy and settings.sarsa_lambda:
@@ -57,12 +57,12 @@ class TableFitter:
         self._waiting, self._tally, self._due["plan"] = np.zeros(0, np.int64), None, 0.0
         if self._settings.sweeps:
             batch = self._settings.train_batch_size_per_learner
-            self._tally = Tally(self._table.actions, self._blueprint.masked, batch)
+            self._tally = TransitionCounts(self._table.actions, self._spec.masked, batch)
 
     @property
     def plans(self) -> bool:
         if self._table.horizon:
-            return self._tally is not None and not self._blueprint.view.tracks_return
+            return self._tally is not None and not self._spec.view.tracks_return
         return self._tally is not None and isinstance(self._criterion, Quantile)
 
     def observe(self, ids: np.ndarray) -> None:
@@ -109,7 +109,7 @@ class TableFitter:
             return fresh
         ids, old = replay.steps(), (table.values, table.visits, table.horizon)
         known, numbers = table.cells[self._cells(ids)], None
-        if edges is not None and replay.oldest and not self._blueprint.view.tracks_return:
+        if edges is not None and replay.oldest and not self._spec.view.tracks_return:
             numbers = states.renumbering(edges, x)
             if self._tally is not None:  # what replay still holds is counted anew
                 self._count(np.setdiff1d(ids, fresh), self._tally, rng, times=-1)
@@ -142,7 +142,7 @@ class TableFitter:
         return rows * table.actions + self._replay.column("action", ids)
 
     def _count(
-        self, ids: np.ndarray, tally: Tally, rng: np.random.Generator, times: int = 1
+        self, ids: np.ndarray, tally: TransitionCounts, rng: np.random.Generator, times: int = 1
     ) -> None:
         """Tallies steps. Unless it is planned, a cell is a running mean until its sweep."""
         replay, table = self._replay, self._table
@@ -162,7 +162,7 @@ class TableFitter:
 
     def _regraded(self, step: Step) -> np.ndarray | None:
         """1 + the tier that each step would have had as a time-out, where the tiers can tell."""
-        tiers, goes_on = self._blueprint.tiers, ~(step.terminated | step.truncated)
+        tiers, goes_on = self._spec.tiers, ~(step.terminated | step.truncated)
         if not self._table.horizon or not self.plans or tiers is None or tiers.reads_info:
             return None
         regraded, cut = np.zeros(len(goes_on)), np.ones(np.count_nonzero(goes_on), bool)
@@ -170,7 +170,7 @@ class TableFitter:
             regraded[goes_on] = 1 + tiers.grade_all(step.reward[goes_on], ~cut, cut)
         return regraded
 
-    def _plan(self, tally: Tally, count: int, intensity: float) -> None:
+    def _plan(self, tally: TransitionCounts, count: int, intensity: float) -> None:
         steps = self._replay.steps_added
         self._due["plan"] -= count
         if self._due["plan"] > 0:
@@ -184,14 +184,14 @@ class TableFitter:
             cost = planning.plan_from_zero(self._table, tally, self._targets.means)
         self._due["plan"] = min(cost / (_PLANNED_BACKUPS * intensity), (_GROWTH - 1) * steps)
 
-    def _review_noise(self, tally: Tally) -> None:
+    def _review_noise(self, tally: TransitionCounts) -> None:
         if self._pooling is not None and self._replay.steps_added >= self._due["pooling"]:
             self._due["pooling"] = self._replay.steps_added * _GROWTH**0.5
             entries, counts = tally.contents()
             sweep = tally.sweep(entries, np.arange(len(counts)))
             self._pooling.estimate(sweep, counts[sweep.entries], self._targets.of_sweep(sweep))
 
-    def _sweep(self, tally: Tally) -> None:
+    def _sweep(self, tally: TransitionCounts) -> None:
         sweep, cells = tally.next_sweep(), self._table.cells
         for _ in range(_REPEATS if tally.one_sweep else 1):
             old = cells.take(sweep.cells, 0)

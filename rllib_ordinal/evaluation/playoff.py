@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from rllib_ordinal.criteria.base import Criterion, Episodes
-from rllib_ordinal.training.budget import FEWEST, Weights, episodes_needed
-from rllib_ordinal.training.comparison import compare, reliability, score
+from rllib_ordinal.evaluation.budget import FEWEST, Weights, episodes_needed
+from rllib_ordinal.evaluation.comparison import compare, reliability, score
 
 _MOST = 25  # times the episodes that one evaluation needs, in one round
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.arrays import masked
 from rllib_ordinal.criteria.base import Episodes, Step
 from rllib_ordinal.criteria.ranking import failed
+from rllib_ordinal.data.batch import FIRST, IDLE, STEP, Batch
 from rllib_ordinal.envs.pool import Pool
 from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
-from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, Rows
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.blueprint import Blueprint
-from rllib_ordinal.training.sampler import Recording
+from rllib_ordinal.rollout.collector import Recording
 
 
 def never_ends(steps: int) -> OrdinalError:
@@ -86,11 +86,11 @@ def _random_actions(agent: Agent, rng: np.random.Generator, packed: Packed) -> n
     return masked(draws, packed.mask).argmax(-1)
 
 
-def _first_episodes(rows: Rows, counts: np.ndarray) -> Rows:
+def _first_episodes(rows: Batch, counts: np.ndarray) -> Batch:
     """The rows of each lane's first `counts` episodes."""
-    number = np.cumsum(rows.kind == FIRST)
-    kept = number - number[rows.lane.searchsorted(rows.lane)] < counts[rows.lane]
-    return rows._replace(kind=rows.kind[kept], reward=rows.reward[kept], tier=rows.tier[kept])
+    number = np.cumsum(rows.step_type == FIRST)
+    kept = number - number[rows.env_index.searchsorted(rows.env_index)] < counts[rows.env_index]
+    return rows.map(lambda column: column[kept])
 
 
 def lost(count: int) -> Episodes:
@@ -112,18 +112,18 @@ def gather(attempt: Callable[[int], Episodes], count: int, tolerance: int = 10) 
     return Episodes.join(pieces)
 
 
-def episode_cap(blueprint: Blueprint, env: Any) -> int:
+def episode_cap(spec: AgentSpec, env: Any) -> int:
     """Where an endless episode is cut off. `env` may have a longer time limit than training's."""
     if isinstance(env, Pool):
         env = env.lockstep.lanes[0] if env.lockstep else env.envs[0]
-    return max(blueprint.longest_episode, (time_limit(env) or 0) + 1)
+    return max(spec.longest_episode, (time_limit(env) or 0) + 1)
 
 
-def whole_episodes(rows: Rows) -> Episodes:
+def whole_episodes(rows: Batch) -> Episodes:
     """Rows that hold only whole episodes. One cut off before it was graded has the worst tier."""
-    firsts = np.flatnonzero(rows.kind == FIRST)
-    lengths = np.diff(firsts, append=len(rows.kind)) - 1
-    step: Step = rows.step()
+    firsts = np.flatnonzero(rows.step_type == FIRST)
+    lengths = np.diff(firsts, append=len(rows.step_type)) - 1
+    step: Step = rows.step(rows.step_type != FIRST)
     lasts = lengths.cumsum() - 1
     step.tier[lasts] = np.maximum(step.tier[lasts], 0)
     return Episodes(step, lengths)

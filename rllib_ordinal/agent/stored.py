@@ -12,11 +12,11 @@ import pydantic
 from gymnasium import spaces
 
 from rllib_ordinal import credentials, names
+from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.envs.view import View
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.settings import SETTINGS
 from rllib_ordinal.storage import Bundle, Folder
-from rllib_ordinal.training.blueprint import Blueprint
 
 INDEX = "policy.json"
 _PLAIN_FIELDS = ("algorithm", "tier_names", "masked", "time_limit", "connectors")
@@ -34,34 +34,34 @@ def from_npz(data: bytes) -> dict[str, np.ndarray]:
 
 def save(
     folder: Folder,
-    blueprint: Blueprint,
+    spec: AgentSpec,
     weights: Mapping[str, Any],
     details: Mapping[str, Any],
     within: Bundle | None = None,
 ) -> None:
     with Bundle(folder, INDEX, within) as bundle:
         bundle.add("weights.npz", to_npz(weights))
-        bundle.commit({**details, **describe(blueprint)})
+        bundle.commit({**details, **describe(spec)})
 
 
-def describe(blueprint: Blueprint) -> dict[str, Any]:
-    """The blueprint as `policy.json` holds it, without secrets."""
-    settings = blueprint.settings.model_dump(by_alias=True)
-    source = {"env": blueprint.env, "env_config": dict(blueprint.env_config)}
+def describe(spec: AgentSpec) -> dict[str, Any]:
+    """The spec as `policy.json` holds it, without secrets."""
+    settings = spec.settings.model_dump(by_alias=True)
+    source = {"env": spec.env, "env_config": dict(spec.env_config)}
     source = credentials.concealed(source | {"wrappers": settings["wrappers"]})
     try:
-        env = [_named(blueprint.env), encode(source["env_config"])]
+        env = [_named(spec.env), encode(source["env_config"])]
     except TypeError:  # env_config holds objects, so whoever evaluates must bring the environment
         env = [None, {}]
     settings["wrappers"] = list(map(_stored_wrapper, source["wrappers"]))
     for group in (settings, settings.get("model_config", {})):
         for key in group.keys() & {"criterion", "tier_function", "encoder"}:
             group[key] = _named(group[key])
-    return {name: getattr(blueprint, name) for name in _PLAIN_FIELDS} | {
+    return {name: getattr(spec, name) for name in _PLAIN_FIELDS} | {
         "settings": encode(settings, _unsaved),
-        "view": asdict(blueprint.view),
-        "observation_space": _describe_space(blueprint.observation_space),
-        "action_space": _describe_space(blueprint.action_space),
+        "view": asdict(spec.view),
+        "observation_space": _describe_space(spec.observation_space),
+        "action_space": _describe_space(spec.action_space),
         "env": env[0],
         "env_config": env[1],
     }
@@ -69,7 +69,7 @@ def describe(blueprint: Blueprint) -> dict[str, Any]:
 
 def load(
     folder: Folder, imports: bool, changes: Mapping[str, Any]
-) -> tuple[Blueprint, dict[str, np.ndarray]]:
+) -> tuple[AgentSpec, dict[str, np.ndarray]]:
     """`changes` replace stored settings; `encoder` stands for the one in `model_config`."""
     bundle = Bundle(folder, INDEX).open()
     try:
@@ -80,7 +80,7 @@ def load(
             given["model_config"] = network | {"encoder": names.find(encoder, imports=imports)}
         if isinstance(given["criterion"], str) and not given["criterion"].isidentifier():
             given["criterion"] = names.find(given["criterion"], imports=imports)
-        blueprint = Blueprint(
+        spec = AgentSpec(
             settings=SETTINGS[index["algorithm"]].model_validate(given),
             view=View(**index["view"]),
             observation_space=rebuild_space(index["observation_space"]),
@@ -91,7 +91,7 @@ def load(
         raise OrdinalError(
             f"Cannot read {folder / INDEX} with these settings: {error!r}"
         ) from error
-    return blueprint, from_npz(bundle.read("weights.npz"))
+    return spec, from_npz(bundle.read("weights.npz"))
 
 
 def _unsaved(value: Any) -> str:

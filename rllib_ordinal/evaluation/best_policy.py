@@ -2,18 +2,18 @@
 
 from typing import Any
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.budget import FEWEST, SHARE, Budget, Play, Weights, episodes_needed
-from rllib_ordinal.training.comparison import TO_SHOW_SAFETY, Difference, compare, score
-from rllib_ordinal.training.targets import adopt_target, aimed, same_but_for_target
+from rllib_ordinal.evaluation.budget import FEWEST, SHARE, Budget, Play, Weights, episodes_needed
+from rllib_ordinal.evaluation.comparison import TO_SHOW_SAFETY, Difference, compare, score
+from rllib_ordinal.evaluation.target_tier import adopt_target, aimed, same_but_for_target
 
 # In standard errors: a lead that luck gives one time in a hundred, and one that ends the duel.
 _EVIDENCE, _BEYOND_DOUBT = 2.33, 3.5
 _DOUBLINGS = 3
 
 
-class Champion:
+class BestPolicy:
     """The newest evaluated policy, unless an earlier one beats it on fresh episodes.
 
     The highest of many noisy scores is mostly luck. So the policy that has looked best is only a

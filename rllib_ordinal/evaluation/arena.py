@@ -1,4 +1,4 @@
-"""Plays any weights of one blueprint, on environments in this process."""
+"""Plays any weights of one spec, on environments in this process."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from rllib_ordinal import streams
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.envs.pool import Pool
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.budget import Weights
-from rllib_ordinal.training.evaluation import episode_cap, gather, play
-from rllib_ordinal.training.trainer import torch_threads
+from rllib_ordinal.evaluation.budget import Weights
+from rllib_ordinal.evaluation.episodes import episode_cap, gather, play
+from rllib_ordinal.threads import torch_threads
 
 
 class Arena:
@@ -39,12 +39,12 @@ class Arena:
         return self.episodes(count, at_random=weights is None)
 
     def episodes(self, count: int, at_random: bool = False) -> Episodes:
-        with torch_threads(self._agent.blueprint.settings):
+        with torch_threads(self._agent.spec.settings):
             return gather(partial(self._attempt, at_random), count)
 
     def _attempt(self, at_random: bool, count: int) -> Episodes:
         pool = self._pool = self._pool or self._make_pool()
-        cap = self._max_steps or episode_cap(self._agent.blueprint, pool)
+        cap = self._max_steps or episode_cap(self._agent.spec, pool)
         seeds, before = streams.seeds(self.rng, pool.size), len(self.errors)
         episodes = play(self._agent, pool, count, seeds, cap, self.errors, at_random)
         if len(self.errors) > before:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rllib_ordinal import credentials
+from rllib_ordinal.agent import stored
+from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.settings import SETTINGS
 from rllib_ordinal.storage import FORMAT_VERSION
-from rllib_ordinal.training import stored
-from rllib_ordinal.training.blueprint import Blueprint
 
 Description = Mapping[str, Any]
-"""A blueprint as `policy.json` holds it."""
+"""A spec as `policy.json` holds it."""
 
 # The stored values, rows or weights mean something else if one of these changes.
 _MEANING = (
@@ -30,12 +30,12 @@ _JUDGING = (
 _FORMAT_1_DEFAULTS = {"bins": None, "observation_scaling": "bounds"}
 
 
-def description(blueprint: Blueprint, evaluation_config: Mapping | None = None) -> Description:
+def description(spec: AgentSpec, evaluation_config: Mapping | None = None) -> Description:
     evaluated = credentials.concealed(evaluation_config or {})
     evaluated = {key: evaluated[key] for key in ("env", "env_config") if key in evaluated}
     own = {"format_version": FORMAT_VERSION, "evaluation_env": stored.encode(evaluated, repr)}
-    own["criterion_name"] = blueprint.settings.criterion_name
-    return json.loads(json.dumps(stored.describe(blueprint) | own))
+    own["criterion_name"] = spec.settings.criterion_name
+    return json.loads(json.dumps(stored.describe(spec) | own))
 
 
 def require_same_problem(old: Description, new: Description, source: object) -> None:

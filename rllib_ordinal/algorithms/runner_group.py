@@ -7,13 +7,13 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from rllib_ordinal.algorithms import internals
+from rllib_ordinal.algorithms import compat
 from rllib_ordinal.algorithms.runner import Outcome
 
 logger = logging.getLogger(__name__)
 
 
-class Crew:
+class RunnerGroup:
     """Results come in the order of the runners, so a run does not depend on who is quickest.
 
     A runner that dies or hangs is away until Ray has restarted it; the others go on meanwhile.
@@ -21,7 +21,7 @@ class Crew:
 
     def __init__(self, group: Any, config: Any, on_return: Callable[[list[int]], None]) -> None:
         self.group, self._config, self._on_return = group, config, on_return
-        self._manager = internals.runner_actors(group)
+        self._manager = compat.runner_actors(group)
         self._actors: dict[int, Any] = dict(self._manager.actors())
         self._working: dict[int, Any] = {}
         self._away: dict[int, Any] = {}

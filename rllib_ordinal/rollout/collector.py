@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rllib_ordinal import streams
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.compiled import compiled
-from rllib_ordinal.envs.pool import Pool, Tick
+from rllib_ordinal.data.batch import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, Batch, is_graded
+from rllib_ordinal.envs.pool import Pool, TimeStep
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
-from rllib_ordinal.replay.rows import FIRST, IDLE, STEP, TERMINATED, TRUNCATED, Rows, is_graded
+from rllib_ordinal.rollout.exploration import Explorer
 from rllib_ordinal.tiers import Tiers
-from rllib_ordinal.training import streams
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.explorer import Explorer
 
 LANES_PER_WORKER = 2**20
 
 
-class Orders(NamedTuple):
+class SampleRequest(NamedTuple):
     """One round of sampling. What a runner does follows from these and the weights alone."""
 
     seed: int
@@ -63,7 +63,7 @@ class Recording:
         self._ticks: list[tuple] = []
         self._elapsed = np.zeros(pool.size, np.int64)
 
-    def add(self, tick: Tick, actions: np.ndarray) -> Packed:
+    def add(self, tick: TimeStep, actions: np.ndarray) -> Packed:
         observations = self._agent.observations
         parts, mask, _ = observations.pack(tick.observations)
         _tick(kind := np.asarray(tick.kind, np.int8), self._elapsed)
@@ -77,7 +77,7 @@ class Recording:
         self._ticks.append((tick.kind, actions, tick.reward, tick.tier, kept.mask, *kept.parts))
         return packed
 
-    def finish(self, first_lane: int = 0) -> Rows | None:
+    def finish(self, first_lane: int = 0) -> Batch | None:
         if not self._ticks:
             return None
         kinds, actions, rewards, tiers, masks, *parts = zip(*self._ticks, strict=True)
@@ -90,14 +90,16 @@ class Recording:
             return stacked.reshape(-1, *stacked.shape[2:]).take(order, 0)
 
         kind, reward = column(kinds, np.int8), column(rewards, float)
-        episodic = self._agent.blueprint.settings.episodic
+        episodic = self._agent.spec.settings.episodic
         tier = graded(self._pool.tiers, episodic, kind, reward, column(tiers, np.int16))
         mask = None if masks[0] is None else column(masks)
         action = column(actions, np.int16)
-        return Rows(lane + first_lane, kind, action, reward, tier, list(map(column, parts)), mask)
+        return Batch(
+            kind, action, reward, tier, Packed(list(map(column, parts)), mask), lane + first_lane
+        )
 
 
-class Sampler:
+class Collector:
     """Samples with exploration; episodes go on from one round to the next."""
 
     def __init__(self, agent: Agent, pool: Pool, worker: int = 0) -> None:
@@ -105,7 +107,7 @@ class Sampler:
         self._recording = Recording(agent, pool)
         self._now: Packed | None = None
 
-    def sample(self, orders: Orders) -> Rows:
+    def sample(self, orders: SampleRequest) -> Batch:
         pool, record, table = self.pool, self._recording.add, self.agent.actions.table
         place = (self._worker, orders.turn)
         rng = streams.stream(orders.seed, streams.EXPLORATION, *place)
@@ -131,6 +133,6 @@ class Sampler:
         assert rows is not None
         return rows
 
-    def collect(self) -> Rows | None:
+    def collect(self) -> Batch | None:
         """The rows not yet given out: after a failure, those from before it."""
         return self._recording.finish(self._worker * LANES_PER_WORKER)

@@ -7,8 +7,8 @@ import numpy as np
 
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.data.batch import as_step
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.replay.rows import as_step
 
 LIMIT = 2_000_000
 CELL, NEXT, KIND, TIER, REWARD, _MASK = range(6)  # the columns of an entry
@@ -65,7 +65,7 @@ def merged(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct[:used], places
 
 
-class Tally:
+class TransitionCounts:
     """Replaying a cell's distinct steps by their counts gives its mean target, without noise.
 
     Past `LIMIT` distinct steps, each step that was counted is forgotten with chance 1/2.

@@ -5,9 +5,18 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import gammaln
 
+from rllib_ordinal.data.batch import STEP, TRUNCATED
+from rllib_ordinal.data.counts import (
+    CELL,
+    KIND,
+    NEXT,
+    REWARD,
+    TIER,
+    Sweep,
+    TransitionCounts,
+    merged,
+)
 from rllib_ordinal.models.table import Table
-from rllib_ordinal.replay.rows import STEP, TRUNCATED
-from rllib_ordinal.replay.tally import CELL, KIND, NEXT, REWARD, TIER, Sweep, Tally, merged
 
 Means = Callable[[Sweep, np.ndarray], np.ndarray]
 """From a sweep and the counts of all entries, the mean target of each of its cells."""
@@ -17,7 +26,7 @@ _MOST_SWEEPS, _SETTLED = 2000, 1e-7
 _PRIOR = 2  # steps that the shared estimate counts for, where time makes a difference
 
 
-def plan_from_zero(table: Table, tally: Tally, means: Means) -> int:
+def plan_from_zero(table: Table, tally: TransitionCounts, means: Means) -> int:
     """Value iteration from below. Gives its cost in backups.
 
     Without a discount, an action that only waits keeps any value that it is given. From below it
@@ -36,7 +45,9 @@ def plan_from_zero(table: Table, tally: Tally, means: Means) -> int:
     return cost
 
 
-def plan_backwards(table: Table, tally: Tally, means: Means, regraded: bool, guesses: bool) -> int:
+def plan_backwards(
+    table: Table, tally: TransitionCounts, means: Means, regraded: bool, guesses: bool
+) -> int:
     """Backward induction from the time limit. Gives its cost in backups.
 
     What an action does is learned from all steps of an episode together, unless the counts show

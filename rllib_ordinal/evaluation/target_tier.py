@@ -9,8 +9,8 @@ from scipy.special import bdtr
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.criteria.ranking import at_least
+from rllib_ordinal.evaluation.budget import Play, Weights
 from rllib_ordinal.tiers import quantile_tier
-from rllib_ordinal.training.budget import Play, Weights
 
 _PART = "criterion/"
 _MEASURED = f"{_PART}measured"

@@ -34,7 +34,7 @@ def _tiers(settings: Any, env: Any) -> Tiers:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class AgentSpec:
     """The settings, and what was learned from a look at the environment."""
 
     algorithm: str
@@ -53,7 +53,7 @@ class Blueprint:
     """How steps are graded, for learners. A stored policy does not keep it."""
 
     @classmethod
-    def survey(cls, algorithm: str, settings: Any, made: Any, **source: Any) -> "Blueprint":
+    def from_env(cls, algorithm: str, settings: Any, made: Any, **source: Any) -> "AgentSpec":
         """Looks at an environment that was `made` for this, and closes it."""
         try:
             env = made

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rllib_ordinal.data.counts import Sweep
 from rllib_ordinal.models.table import Table
-from rllib_ordinal.replay.tally import Sweep
 
 _WORTH_IT, _MOST = 4, 300  # tries that the expectation counts for
 _LEAST_CELLS = 100  # fewer say too little about how actions differ

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.arrays import like
 from rllib_ordinal.envs.view import OBSERVATION_KEY
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import STEP_KEY
-from rllib_ordinal.training.agent import Agent
 
 
 class _Greedy(nn.Module):
@@ -38,7 +38,7 @@ def export(agent: Agent, path: str | Path) -> list[str]:
     """Writes a graph with a batched input for each leaf of the observation; gives their names."""
     if importlib.util.find_spec("onnxscript") is None:
         raise OrdinalError('ONNX export needs an extra: pip install ".[onnx]"')
-    leaves, viewed = agent.observations.leaves, bool(agent.blueprint.view.keys)
+    leaves, viewed = agent.observations.leaves, bool(agent.spec.view.keys)
     names = [".".join(map(str, ((OBSERVATION_KEY,), ())[viewed] + leaf.path)) for leaf in leaves]
     examples = [torch.from_numpy(np.ones((3, *leaf.shape), leaf.dtype)) for leaf in leaves]
     if agent.needs_clock:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.base import Step
-from rllib_ordinal.replay.rows import STEP, TRUNCATED
-from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.training.agent import Agent
+from rllib_ordinal.data.batch import STEP, TRUNCATED
+from rllib_ordinal.data.replay import ReplayBuffer
 
 _AT_LIMIT = 3  # time-outs at the greatest length, which make it a time limit
 _BY_CHANCE = 1e-6  # unless time-outs at other lengths make that likelier than this
@@ -34,19 +34,19 @@ class Endings:
         "_counts",
     )
 
-    def __init__(self, agent: Agent, replay: Replay) -> None:
-        self._agent, self._replay, blueprint = agent, replay, agent.blueprint
-        self._episodic = blueprint.settings.episodic
-        self._optimistic = blueprint.settings.optimistic_start
-        stated = blueprint.tiers is not None and blueprint.tiers.ranks_timeouts
+    def __init__(self, agent: Agent, replay: ReplayBuffer) -> None:
+        self._agent, self._replay, spec = agent, replay, agent.spec
+        self._episodic = spec.settings.episodic
+        self._optimistic = spec.settings.optimistic_start
+        stated = spec.tiers is not None and spec.tiers.ranks_timeouts
         self.ranked = self._episodic or (stated and agent.criterion.reads_tiers)
-        self.horizon = (self.ranked and blueprint.time_limit) or 0
+        self.horizon = (self.ranked and spec.time_limit) or 0
         self.loops = False
         """For a quantile learner with no horizon, whether an episode can go round in circles."""
         self._longest = self._at_longest = 0
         self._timeouts = np.zeros(2, np.int64)  # at the greatest length, and in all
         self._first = np.zeros(2, np.int64)  # steps and episodes
-        self._counts = np.zeros((2, len(blueprint.tier_names)), np.int64)  # going on; timed out
+        self._counts = np.zeros((2, len(spec.tier_names)), np.int64)  # going on; timed out
 
     def observe(self, ids: np.ndarray) -> None:
         if not len(ids):
@@ -70,7 +70,7 @@ class Endings:
         hazard = (everywhere - hits) / max(self._replay.steps_added, everywhere, 1)
         found = hits >= _AT_LIMIT and hazard**self._at_longest < _BY_CHANCE
         if self.ranked and (found or self.horizon < self._longest):
-            self.horizon = self._longest if found else self._agent.blueprint.time_limit or 0
+            self.horizon = self._longest if found else self._agent.spec.time_limit or 0
 
     def _count(self, tier: np.ndarray, groups: list[np.ndarray]) -> None:
         self._counts += [

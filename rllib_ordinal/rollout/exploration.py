@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
-from rllib_ordinal.training.agent import Agent
 
 _LONGEST_RUN, _RUNS_FROM = 100, 0.15
 Scores = tuple[np.ndarray, np.ndarray | None]
@@ -71,7 +71,7 @@ class Explorer:
 
     def __init__(self, agent: Agent, size: int, rng: np.random.Generator) -> None:
         self.agent, self.size, self.rng = agent, size, rng
-        settings = agent.blueprint.settings
+        settings = agent.spec.settings
         on_policy = getattr(settings, "backup", None) == "sarsa"
         self._calm_share = 0 if on_policy else settings.calm_episodes
         self._epsilon, self._epsilons, self._calm = 0.0, np.zeros(size), np.zeros(size, bool)
@@ -89,12 +89,12 @@ class Explorer:
         # While most steps are random, runs would crowd out the sequences that single steps find.
         self._odds = np.ones(1) if self._late_runs and epsilon > _RUNS_FROM else self._run_odds
         # A greedy policy may be stuck, and only exploration would end its episode.
-        self._calm &= elapsed < self.agent.blueprint.longest_episode / 4
+        self._calm &= elapsed < self.agent.spec.longest_episode / 4
         self._epsilons = np.where(self._calm, epsilon**3, epsilon)
         # A lone environment keeps meeting the same few states of a table. A user's criterion
         # may score them anew each time.
         built_in = type(self.agent.criterion).__module__.startswith("rllib_ordinal.")
-        tabular = self.agent.blueprint.settings.tabular
+        tabular = self.agent.spec.settings.tabular
         self._met = {} if self.size == 1 and tabular and built_in else None
 
     def begin_episodes(self, lanes: np.ndarray) -> None:

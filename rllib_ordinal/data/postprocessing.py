@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rllib_ordinal.replay.store import Replay
+from rllib_ordinal.data.replay import ReplayBuffer
 
 Lookahead = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray | None]]
 """From row ids [B] and the action taken next in each (-1 for none), the values [B, W] of their
@@ -14,7 +14,7 @@ Backup = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the ids of steps and the values that follow them, their one-step targets."""
 
 
-def chains(replay: Replay, ids: np.ndarray, length: int) -> list[np.ndarray]:
+def chains(replay: ReplayBuffer, ids: np.ndarray, length: int) -> list[np.ndarray]:
     """Each step and the next ones in its episode. A chain that runs out repeats its last row."""
     chain = [ids]
     for _ in range(length - 1):
@@ -23,7 +23,7 @@ def chains(replay: Replay, ids: np.ndarray, length: int) -> list[np.ndarray]:
 
 
 def targets(
-    replay: Replay, ids: np.ndarray, backup: Backup, look: Lookahead, n_step: int
+    replay: ReplayBuffer, ids: np.ndarray, backup: Backup, look: Lookahead, n_step: int
 ) -> np.ndarray:
     """The targets [B, W] of the steps `ids`, from up to `n_step` steps each.
 

@@ -7,30 +7,30 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.envs.factory import apply_wrappers
 from rllib_ordinal.envs.view import OBSERVATION_KEY, View
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY, STEP_KEY, Packed, legal_actions
 from rllib_ordinal.tiers import RETURN_KEY
-from rllib_ordinal.training.agent import Agent
 
 _ARGUMENTS = {MASK_KEY: "action_mask", STEP_KEY: "step", RETURN_KEY: "episode_return"}
 
 
 def user_view(agent: Agent) -> View:
     """The view of training, with the step count if a time limit has turned out to matter."""
-    view = agent.blueprint.view
+    view = agent.spec.view
     return replace(view, step_limit=agent.model.horizon) if agent.needs_clock else view
 
 
 def wrap(agent: Agent, env: gym.Env) -> gym.Env:
-    env = apply_wrappers(env, agent.blueprint.settings.wrappers)
+    env = apply_wrappers(env, agent.spec.settings.wrappers)
     return user_view(agent).wrap(env, agent.actions.count)
 
 
 def pack(agent: Agent, observations: Any, mask: Any, step: Any, episode_return: Any) -> Packed:
     """A list of observations or a vector env's batch, and what `wrap` would have added to it."""
-    keys, unmasked = agent.blueprint.view.keys, False
+    keys, unmasked = agent.spec.view.keys, False
     if agent.needs_clock and _holds(observations, [STEP_KEY]):
         step = _member(observations, STEP_KEY)
         observations = observations if keys else _member(observations, OBSERVATION_KEY)
@@ -73,11 +73,11 @@ def _member(observations: Any, key: str) -> Any:
 
 def _viewed(agent: Agent, observations: Any, given: dict[str, Any]) -> list[dict[str, Any]]:
     if not isinstance(observations, list | np.ndarray):
-        space: Any = agent.blueprint.observation_space
+        space: Any = agent.spec.observation_space
         batched = gym.vector.utils.batch_space(space[OBSERVATION_KEY])
         observations = list(gym.vector.utils.iterate(batched, observations))
     columns, count = {OBSERVATION_KEY: observations}, len(observations)
-    for key in agent.blueprint.view.keys:
+    for key in agent.spec.view.keys:
         if key == MASK_KEY:  # `pack` applies the real one
             columns[key] = np.ones((count, agent.actions.count), np.int8)
         elif given[key] is None:

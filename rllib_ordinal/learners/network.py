@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria import pace
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.criteria.quantile import AllThresholds
+from rllib_ordinal.data import postprocessing
+from rllib_ordinal.data.batch import STEP, TRUNCATED
+from rllib_ordinal.data.replay import ReplayBuffer
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.learners.endings import Endings
 from rllib_ordinal.models.descent import Descent
 from rllib_ordinal.models.support import Support
-from rllib_ordinal.replay import postprocessing
-from rllib_ordinal.replay.rows import STEP, TRUNCATED
-from rllib_ordinal.replay.store import Replay
-from rllib_ordinal.training.agent import Agent
-from rllib_ordinal.training.endings import Endings
 
 _BURST = 64  # updates
 _LONGEST_AVERAGE = 10_000  # updates
@@ -52,10 +52,10 @@ class NetworkFitter:
     """
 
     def __init__(
-        self, agent: Agent, replay: Replay, endings: Endings, average: Callable | None
+        self, agent: Agent, replay: ReplayBuffer, endings: Endings, average: Callable | None
     ) -> None:
         self._criterion, self._network, self._replay = agent.criterion, agent.model, replay
-        self._settings = settings = agent.blueprint.settings
+        self._settings = settings = agent.spec.settings
         network, self._size = agent.model, settings.train_batch_size_per_learner
         self._averaged, self._endings = agent.averaged, endings
         self._parts = agent.observations.parts

@@ -1,0 +1,1 @@
+"""What turns observations into actions: its spec, its inputs, and its stored forms."""

@@ -1,0 +1,1 @@
+"""The batch, and the places where steps wait to be learned from."""

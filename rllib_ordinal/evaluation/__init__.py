@@ -1,0 +1,1 @@
+"""Fresh greedy episodes, and the choices that are made from them."""

@@ -1,0 +1,1 @@
+"""How a table or a network learns from a batch."""

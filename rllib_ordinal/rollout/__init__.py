@@ -1,0 +1,1 @@
+"""Plays environments: vector environments, exploration, and the collector."""
