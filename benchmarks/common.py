@@ -14,8 +14,8 @@ FIRST_SEED = 100  # tuning used seeds below 100
 
 def example(name: str) -> Any:
     """The settings of a shipped example: `run`, `config` and `stop`."""
-    from rllib_ordinal.cli.example import examples
-    from rllib_ordinal.cli.experiment import load
+    from rllib_ordinal.cli.commands.example import examples
+    from rllib_ordinal.cli.experiment.loading import load
 
     return load(examples()[name], [])[0].settings
 

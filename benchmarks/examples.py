@@ -15,8 +15,8 @@ from typing import Any
 
 from benchmarks.common import FIRST_SEED, row, trained_policy
 from rllib_ordinal import load_policy
-from rllib_ordinal.cli.example import examples
-from rllib_ordinal.cli.yaml_file import read_flag
+from rllib_ordinal.cli.commands.example import examples
+from rllib_ordinal.cli.experiment.yaml_file import read_flag
 
 
 def by_command(name: str, seeds: range) -> list[Any]:

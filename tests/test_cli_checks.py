@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import ray
 
-from rllib_ordinal.cli import spaces, tiers
-from rllib_ordinal.cli.example import examples
+from rllib_ordinal.cli.commands import tiers
+from rllib_ordinal.cli.commands.example import examples
+from rllib_ordinal.cli.experiment import spaces
+from rllib_ordinal.cli.experiment.tree import Tree
+from rllib_ordinal.cli.experiment.yaml_file import read_flag
 from rllib_ordinal.cli.main import main
-from rllib_ordinal.cli.progress import cause
-from rllib_ordinal.cli.tree import Tree
-from rllib_ordinal.cli.yaml_file import read_flag
+from rllib_ordinal.cli.search.progress import cause
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.tiers import parse_tiers
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from rllib_ordinal.cli import yaml_file
-from rllib_ordinal.cli.experiment import load
-from rllib_ordinal.cli.tree import raise_problems
+from rllib_ordinal.cli.experiment import yaml_file
+from rllib_ordinal.cli.experiment.loading import load
+from rllib_ordinal.cli.experiment.tree import raise_problems
 from rllib_ordinal.errors import OrdinalError
 
 CLEAN = """\

@@ -13,10 +13,10 @@ import imageio.v2 as imageio
 import psutil
 import pytest
 
-from rllib_ordinal.cli import result_keys
+from rllib_ordinal.cli.experiment import result_keys
+from rllib_ordinal.cli.experiment.tree import flatten
+from rllib_ordinal.cli.experiment.yaml_file import read_flag
 from rllib_ordinal.cli.main import main
-from rllib_ordinal.cli.tree import flatten
-from rllib_ordinal.cli.yaml_file import read_flag
 
 LAKE = """\
 my lake:

@@ -16,8 +16,8 @@ from rllib_ordinal import load_policy
 from rllib_ordinal.algorithms import finals, standings
 from rllib_ordinal.analysis.baselines import beside
 from rllib_ordinal.analysis.verdict import sentences
-from rllib_ordinal.cli import ending
 from rllib_ordinal.cli.main import main
+from rllib_ordinal.cli.search import ending
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.evaluation.comparison import compare, score
 from rllib_ordinal.evaluation.episodes import lost

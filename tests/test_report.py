@@ -12,7 +12,7 @@ from rllib_ordinal.analysis import runs
 from rllib_ordinal.analysis.outcomes import QUANTILES, play
 from rllib_ordinal.analysis.runs import mean_curve, read_variants
 from rllib_ordinal.analysis.solver import Solver
-from rllib_ordinal.cli import report
+from rllib_ordinal.cli.commands import report
 from rllib_ordinal.errors import OrdinalError
 
 TIERS = ["lost", "won"]

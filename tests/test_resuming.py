@@ -15,7 +15,7 @@ from test_cli_train import rllib as rllib
 from worlds import ALGORITHMS, Cue, assert_same, build
 
 from rllib_ordinal import OrdinalError, load_policy
-from rllib_ordinal.cli import claim, launch
+from rllib_ordinal.cli.search import claim, launch
 from rllib_ordinal.criteria.two_timescale import TwoTimescale
 from rllib_ordinal.storage import Folder
 

@@ -16,8 +16,8 @@ from test_cli_train import rllib as rllib
 from worlds import Cue, build, configure
 
 from rllib_ordinal import OrdinalError, QQLearning, credentials, load_policy
-from rllib_ordinal.cli import stock
-from rllib_ordinal.cli.yaml_file import read_flag
+from rllib_ordinal.cli.experiment import stock
+from rllib_ordinal.cli.experiment.yaml_file import read_flag
 
 TOKEN = "".join(reversed("7f3a-eslaf-yllatot"))  # so that no traceback quotes it from this file
 FILE = """\

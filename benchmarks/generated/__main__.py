@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.common import row
 from benchmarks.generated.problems import draw
 from benchmarks.generated.regrets import LEARNERS, regret
-from rllib_ordinal.cli.yaml_file import read_flag
+from rllib_ordinal.cli.experiment.yaml_file import read_flag
 
 CLOSE = 0.03
 

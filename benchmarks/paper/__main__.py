@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.paper import figures, tables
 from benchmarks.paper.runs import experiments
-from rllib_ordinal.cli.yaml_file import read_flag
+from rllib_ordinal.cli.experiment.yaml_file import read_flag
 from rllib_ordinal.errors import OrdinalError
 
 

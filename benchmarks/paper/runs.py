@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.paper import acrobot, variants
-from rllib_ordinal.cli.experiment import load
+from rllib_ordinal.cli.experiment.loading import load
 from rllib_ordinal.training.local import LocalRun
 
 FILES = Path(__file__).parents[2] / "tuned_examples" / "paper"

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from rllib_ordinal.cli import evaluate, example, report, tiers, train
+from rllib_ordinal.cli.commands import evaluate, example, report, tiers, train
 from rllib_ordinal.errors import OrdinalError
 
 COMMANDS = {

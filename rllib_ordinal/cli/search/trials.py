@@ -13,10 +13,11 @@ from ray.tune.search import SearchAlgorithm
 
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.wording import rounded
-from rllib_ordinal.cli import resuming, searchers, spaces, stock
-from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.records import Record, runs
-from rllib_ordinal.cli.yaml_file import plain
+from rllib_ordinal.cli.experiment import searchers, spaces, stock
+from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.yaml_file import plain
+from rllib_ordinal.cli.search import resuming
+from rllib_ordinal.cli.search.records import Record, runs
 from rllib_ordinal.storage import Folder
 
 

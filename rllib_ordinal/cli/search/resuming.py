@@ -10,11 +10,11 @@ from ray.tune.experiment import Trial
 
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, compat
-from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.progress import STEPS
-from rllib_ordinal.cli.records import FILE, Record, is_json, numbers
-from rllib_ordinal.cli.spaces import Choices
-from rllib_ordinal.cli.tree import lookup
+from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.spaces import Choices
+from rllib_ordinal.cli.experiment.tree import lookup
+from rllib_ordinal.cli.search.progress import STEPS
+from rllib_ordinal.cli.search.records import FILE, Record, is_json, numbers
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Damaged, Folder
 

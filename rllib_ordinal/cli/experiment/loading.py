@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, get_type_hints
 from pydantic import Field
 
 from rllib_ordinal import credentials
-from rllib_ordinal.cli.kinds import typed
-from rllib_ordinal.cli.spellings import translate
-from rllib_ordinal.cli.tree import Tree, is_section
-from rllib_ordinal.cli.yaml_file import read_file
+from rllib_ordinal.cli.experiment.kinds import typed
+from rllib_ordinal.cli.experiment.spellings import translate
+from rllib_ordinal.cli.experiment.tree import Tree, is_section
+from rllib_ordinal.cli.experiment.yaml_file import read_file
 from rllib_ordinal.errors import OrdinalError, suggestion
 
 Count = Annotated[int, Field(ge=1)]

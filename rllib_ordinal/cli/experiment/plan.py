@@ -12,11 +12,12 @@ from ray.rllib.env.env_context import EnvContext
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, same_problem
 from rllib_ordinal.algorithms.variants import ALGORITHMS
-from rllib_ordinal.cli import cluster, result_keys, searchers, spaces, stock
-from rllib_ordinal.cli.experiment import Experiment, Settings
-from rllib_ordinal.cli.spaces import Choices
-from rllib_ordinal.cli.tree import Keys, lookup
-from rllib_ordinal.cli.yaml_file import dump
+from rllib_ordinal.cli.experiment import result_keys, searchers, spaces, stock
+from rllib_ordinal.cli.experiment.loading import Experiment, Settings
+from rllib_ordinal.cli.experiment.spaces import Choices
+from rllib_ordinal.cli.experiment.tree import Keys, lookup
+from rllib_ordinal.cli.experiment.yaml_file import dump
+from rllib_ordinal.cli.search import cluster
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.storage import Bundle, Folder
 

@@ -10,7 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from rllib_ordinal import credentials
-from rllib_ordinal.cli.tree import Keys, Tree, raise_problems
+from rllib_ordinal.cli.experiment.tree import Keys, Tree, raise_problems
 from rllib_ordinal.errors import OrdinalError
 
 MAX_BYTES = 128 * 1024

@@ -12,14 +12,15 @@ from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.algorithms.standings import Saved
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.analysis.verdict import sentences
-from rllib_ordinal.cli import records, spaces
-from rllib_ordinal.cli.halt import Halt
-from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.progress import STEPS, number
-from rllib_ordinal.cli.records import Record
-from rllib_ordinal.cli.tree import flatten
-from rllib_ordinal.cli.trials import describe
-from rllib_ordinal.cli.yaml_file import dump
+from rllib_ordinal.cli.experiment import spaces
+from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.tree import flatten
+from rllib_ordinal.cli.experiment.yaml_file import dump
+from rllib_ordinal.cli.search import records
+from rllib_ordinal.cli.search.halt import Halt
+from rllib_ordinal.cli.search.progress import STEPS, number
+from rllib_ordinal.cli.search.records import Record
+from rllib_ordinal.cli.search.trials import describe
 from rllib_ordinal.credentials import scrubbed
 
 _FINALS_SHARE = 0.15  # of `time_budget_s`

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ordinal.cli.evaluate import at_least
+from rllib_ordinal.cli.commands.evaluate import at_least
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rllib_ordinal.cli.yaml_file import dump, read_flag
+    from rllib_ordinal.cli.experiment.yaml_file import dump, read_flag
     from rllib_ordinal.envs.factory import make_env
 
     config = read_flag(args.env_config, "--env-config")

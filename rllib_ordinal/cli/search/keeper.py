@@ -7,12 +7,12 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.cli.halt import Halt
-from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.records import Record, checksums, numbers
-from rllib_ordinal.cli.resuming import LOGS
-from rllib_ordinal.cli.tree import lookup
-from rllib_ordinal.cli.trials import Trials
+from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.tree import lookup
+from rllib_ordinal.cli.search.halt import Halt
+from rllib_ordinal.cli.search.records import Record, checksums, numbers
+from rllib_ordinal.cli.search.resuming import LOGS
+from rllib_ordinal.cli.search.trials import Trials
 from rllib_ordinal.storage import Folder
 
 MIN_CHECKPOINT_PERIOD_S = 10

@@ -21,10 +21,10 @@ from ray.rllib.utils.from_config import NotProvided
 from rllib_ordinal import credentials, names
 from rllib_ordinal.algorithms import secret_sharing
 from rllib_ordinal.algorithms.compat import registered_env, restart_episodes
-from rllib_ordinal.cli import records
-from rllib_ordinal.cli.kinds import typed
-from rllib_ordinal.cli.records import Record
-from rllib_ordinal.cli.tree import Keys
+from rllib_ordinal.cli.experiment.kinds import typed
+from rllib_ordinal.cli.experiment.tree import Keys
+from rllib_ordinal.cli.search import records
+from rllib_ordinal.cli.search.records import Record
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError, Problem
 from rllib_ordinal.storage import Folder

@@ -9,7 +9,7 @@ import numpy as np
 from ray import tune
 from ray.tune.search.sample import Categorical, Domain
 
-from rllib_ordinal.cli.tree import Keys, Tree, is_space, replaced
+from rllib_ordinal.cli.experiment.tree import Keys, Tree, is_space, replaced
 
 Choices = dict[Keys, Any]  # a value for each path that is searched
 ARGUMENTS = {"randn": "[mean, deviation]"} | {

@@ -11,8 +11,8 @@ import ray
 from ray import tune
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.cli.cluster import shortfall
-from rllib_ordinal.cli.tree import flatten
+from rllib_ordinal.cli.experiment.tree import flatten
+from rllib_ordinal.cli.search.cluster import shortfall
 
 STEPS = "num_env_steps_sampled_lifetime"
 FRAME = re.compile(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', re.M)
@@ -21,7 +21,7 @@ WAITING_PERIOD_S = 30
 PACKAGES = (
     sysconfig.get_path("purelib"),
     sysconfig.get_path("stdlib"),
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),
 )
 
 

@@ -15,15 +15,15 @@ from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.compat import swapped
-from rllib_ordinal.cli import cluster, records
-from rllib_ordinal.cli.claim import claim
-from rllib_ordinal.cli.ending import conclude, training_time
-from rllib_ordinal.cli.halt import Halt
-from rllib_ordinal.cli.keeper import Keeper
-from rllib_ordinal.cli.plan import Plan
-from rllib_ordinal.cli.progress import Progress, cause, number
-from rllib_ordinal.cli.result_keys import Watch
-from rllib_ordinal.cli.trials import Trials
+from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.result_keys import Watch
+from rllib_ordinal.cli.search import cluster, records
+from rllib_ordinal.cli.search.claim import claim
+from rllib_ordinal.cli.search.ending import conclude, training_time
+from rllib_ordinal.cli.search.halt import Halt
+from rllib_ordinal.cli.search.keeper import Keeper
+from rllib_ordinal.cli.search.progress import Progress, cause, number
+from rllib_ordinal.cli.search.trials import Trials
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
 

@@ -101,7 +101,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _evaluate(policy: Any, env: Any, args: argparse.Namespace) -> dict[str, Any]:
-    from rllib_ordinal.cli.stock import StockPolicy
+    from rllib_ordinal.cli.experiment.stock import StockPolicy
     from rllib_ordinal.envs.view import time_limit
 
     if not isinstance(policy, StockPolicy):
@@ -117,7 +117,7 @@ def _evaluate(policy: Any, env: Any, args: argparse.Namespace) -> dict[str, Any]
 def _load(path: str, quantile: float | None) -> Any:
     import_algorithms()
     from rllib_ordinal.algorithms.loading import load_policy
-    from rllib_ordinal.cli import stock
+    from rllib_ordinal.cli.experiment import stock
     from rllib_ordinal.storage import Folder
 
     if checkpoint := stock.find_checkpoint(Folder(path)):
@@ -129,8 +129,8 @@ def _load(path: str, quantile: float | None) -> Any:
 
 def _make_env(policy: Any, args: argparse.Namespace) -> Any:
     """None where the policy's own will do: it then plays several at once."""
-    from rllib_ordinal.cli.video import Film
-    from rllib_ordinal.cli.yaml_file import read_flag
+    from rllib_ordinal.cli.commands.video import Film
+    from rllib_ordinal.cli.experiment.yaml_file import read_flag
     from rllib_ordinal.envs.factory import make_env
 
     config = read_flag(args.config or "{}", "--config")

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from rllib_ordinal.cli.tree import Keys
+from rllib_ordinal.cli.experiment.tree import Keys
 from rllib_ordinal.errors import Problem, suggestion
 
 

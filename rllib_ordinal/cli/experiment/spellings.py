@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rllib_ordinal.cli.tree import (
+from rllib_ordinal.cli.experiment.tree import (
     Keys,
     Tree,
     dotted,

@@ -8,8 +8,8 @@ from typing import Any
 from ray.tune import Callback
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.cli.halt import Halt
-from rllib_ordinal.cli.tree import flatten
+from rllib_ordinal.cli.experiment.tree import flatten
+from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.errors import suggestion
 
 TUNE_KEYS = {

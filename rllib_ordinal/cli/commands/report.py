@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from rllib_ordinal.cli.evaluate import add_baseline_argument, at_least, read_baselines
+from rllib_ordinal.cli.commands.evaluate import add_baseline_argument, at_least, read_baselines
 from rllib_ordinal.cli.extras import require
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError

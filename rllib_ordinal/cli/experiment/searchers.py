@@ -7,11 +7,11 @@ from typing import Any
 from ray.tune import schedulers
 from ray.tune.search.sample import Categorical, Domain, Function, Normal
 
-from rllib_ordinal.cli.experiment import Experiment
+from rllib_ordinal.cli.experiment.kinds import typed
+from rllib_ordinal.cli.experiment.loading import Experiment
+from rllib_ordinal.cli.experiment.spaces import Choices, applied, extremes, read_domains
+from rllib_ordinal.cli.experiment.tree import Keys, dotted, leaves, lookup
 from rllib_ordinal.cli.extras import require
-from rllib_ordinal.cli.kinds import typed
-from rllib_ordinal.cli.spaces import Choices, applied, extremes, read_domains
-from rllib_ordinal.cli.tree import Keys, dotted, leaves, lookup
 from rllib_ordinal.errors import suggestion
 
 SCHEDULERS = {

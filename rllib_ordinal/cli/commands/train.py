@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from rllib_ordinal.cli.experiment.tree import Tree, raise_problems, replaced
 from rllib_ordinal.cli.extras import require
 from rllib_ordinal.cli.imports import import_algorithms
 from rllib_ordinal.cli.quiet import quiet
-from rllib_ordinal.cli.tree import Tree, raise_problems, replaced
 from rllib_ordinal.errors import OrdinalError
 
 # Flags that set one key of every experiment: names, key, type (None for YAML or JSON), help.
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def train(path: Path | None, args: argparse.Namespace) -> int:
-    from rllib_ordinal.cli.experiment import load
+    from rllib_ordinal.cli.experiment.loading import load
 
     if args.wandb_project:
         require("wandb", extra="wandb")
@@ -86,9 +86,9 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
         experiments = load(path, list(_overrides(args)), args.experiment_name)
 
         import_algorithms()
-        from rllib_ordinal.cli import cluster
-        from rllib_ordinal.cli.launch import launch, prepared
-        from rllib_ordinal.cli.plan import make_plan
+        from rllib_ordinal.cli.experiment.plan import make_plan
+        from rllib_ordinal.cli.search import cluster
+        from rllib_ordinal.cli.search.launch import launch, prepared
 
         plans = [plan for plan in map(make_plan, experiments) if plan]
         if present := cluster.machine(args):
@@ -114,8 +114,8 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
 
 
 def _overrides(args: argparse.Namespace) -> Iterator[Tree]:
-    from rllib_ordinal.cli.experiment import TOP_KEYS
-    from rllib_ordinal.cli.yaml_file import read_flag
+    from rllib_ordinal.cli.experiment.loading import TOP_KEYS
+    from rllib_ordinal.cli.experiment.yaml_file import read_flag
 
     for names, key, kind, _ in [*FLAGS, ("--checkpoint-at-end", "checkpoint_at_end", bool, "")]:
         flag = names.split()[0]

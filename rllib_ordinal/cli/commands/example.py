@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from rllib_ordinal.cli import train
+from rllib_ordinal.cli.commands import train
 from rllib_ordinal.errors import OrdinalError, suggestion
 
 
@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def examples() -> dict[str, Path]:
     """Each example's file by its id, which is the file's name."""
-    folder = Path(__file__).parents[1] / "tuned_examples"  # where a wheel has them
+    folder = Path(__file__).parents[2] / "tuned_examples"  # where a wheel has them
     if not folder.is_dir():
-        folder = Path(__file__).parents[2] / "tuned_examples"  # where a checkout has them
+        folder = Path(__file__).parents[3] / "tuned_examples"  # where a checkout has them
     paths = sorted(folder.rglob("*.yaml"), key=lambda path: (path.parent, path.name))
     return {path.stem: path for path in paths}
 

@@ -18,8 +18,8 @@ from typing import Any
 from pyarrow import fs
 
 from rllib_ordinal.algorithms.checkpoints import INDEX, complete_checkpoints, numbered
-from rllib_ordinal.cli.tree import Keys, flatten
-from rllib_ordinal.cli.yaml_file import plain
+from rllib_ordinal.cli.experiment.tree import Keys, flatten
+from rllib_ordinal.cli.experiment.yaml_file import plain
 from rllib_ordinal.storage import Damaged, Folder
 
 FILE = "trial.json"

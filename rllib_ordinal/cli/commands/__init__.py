@@ -1,0 +1,1 @@
+"""One module for each subcommand: its flags, and what it prints."""

@@ -1,0 +1,1 @@
+"""Reads experiment files, translates older spellings, and checks them before Ray starts."""

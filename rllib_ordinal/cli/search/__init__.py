@@ -1,0 +1,1 @@
+"""Runs a checked experiment's trials on Tune, resumes them, and reports the best."""
