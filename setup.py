@@ -54,6 +54,7 @@ setup(
         "torch>=2.6",
         "gymnasium>=1.2",
         "numpy>=2",
+        "array-api-compat>=1.12",
         "numba>=0.61",
         "threadpoolctl>=3.2",
         "filelock",

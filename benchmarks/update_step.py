@@ -15,16 +15,21 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import CARTPOLE, row
-from rllib_ordinal.models.descent import Descent
+from rllib_ordinal.data.batch import Batch
 from rllib_ordinal.models.observations import Packed
+from rllib_ordinal.training import make_trainer
 from rllib_ordinal.training.local import LocalRun
+
+
+def minibatches(device: torch.device) -> int:
+    return 1 if device.type == "cuda" else 10
 
 
 def rate(step: Callable[[], object], device: torch.device) -> float:
     step()
     count, start = 0, time.perf_counter()
     while time.perf_counter() - start < 1:
-        for _ in range(10):
+        for _ in range(10 // minibatches(device)):
             step()
         count += 10
         if device.type == "cuda":
@@ -35,14 +40,17 @@ def rate(step: Callable[[], object], device: torch.device) -> float:
 def update(width: int, batch: int, device: torch.device) -> Callable[[], object]:
     shape = {"model_config": {"fcnet_hiddens": [width] * 2}, "train_batch_size_per_learner": batch}
     run = LocalRun("OrdinalDQN", "CartPole-v1", tiers=CARTPOLE, **shape)
-    network, rng = run.agent.model, np.random.default_rng(0)
-    network.to(device)
-    inputs = network.inputs(Packed([rng.standard_normal((batch, 4), np.float32)], None))
-    target = rng.dirichlet([1, 1], batch).T.astype(np.float32, order="C")
-    columns = [rng.integers(2, size=batch), target, np.full((1, batch), 1 / batch, np.float32)]
-    if not network.has_kernels:
-        columns = [torch.from_numpy(column).to(device) for column in columns]
-    return partial(Descent(network, run.settings, "softmax").step, inputs, *columns, 1e-4)
+    run.agent.to(device)
+    learner, rng = make_trainer(run.agent).learner, np.random.default_rng(0)
+    count = batch * minibatches(device)
+    actions = rng.integers(2, size=(2, count))
+    observations = Packed([rng.standard_normal((2, count, 4), np.float32)], None)
+    steps = Batch(np.ones_like(actions), actions, actions, actions, observations)
+    targets = rng.dirichlet([1, 1], count).astype(np.float32)
+    if device.type != "cuda":
+        return partial(learner._fit, steps, targets, 1e-4)
+    learner.optimiser.attach()
+    return partial(learner.step, steps.to(device), torch.from_numpy(targets).to(device), 1e-4)
 
 
 def rates(width: int, batch: int, device: torch.device) -> list[float]:

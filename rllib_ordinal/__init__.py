@@ -17,6 +17,7 @@ _HOMES = {
     "load_policy": "algorithms.loading",
     "OrdinalReward": "envs.ordinal_reward",
     "Criterion": "criteria.base",
+    "Settings": "settings",
     "OrdinalError": "errors",
 }
 __all__ = list(_HOMES)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import array_api_compat.torch
 import numpy as np
 import torch
 
@@ -13,18 +14,32 @@ _LOWEST = -3e38
 
 
 def namespace(x: Array) -> Any:
-    """The library that `x` belongs to."""
-    return np if isinstance(x, np.ndarray) else torch
+    """The array API of `x`. `array_namespace` would take as long as a typical call on few rows."""
+    return np if isinstance(x, np.ndarray) else array_api_compat.torch
 
 
 def like(constant: Array, x: Array) -> Array:
-    """A numpy `constant`, in the library and on the device of `x`."""
-    return constant if isinstance(x, np.ndarray) else torch.as_tensor(constant, device=x.device)
+    """`constant`, in the library and on the device of `x`."""
+    if isinstance(x, np.ndarray):
+        return constant if isinstance(constant, np.ndarray) else constant.cpu().numpy()
+    return torch.as_tensor(constant, device=x.device)
 
 
 def to_numpy(x: Array) -> np.ndarray:
     """`x` in this process's memory, shared with it where it is there already."""
     return x if isinstance(x, np.ndarray) else x.cpu().numpy()
+
+
+def take(x: Array, rows: Array | None) -> Array:
+    """Those `rows` of `x`; all for None."""
+    if rows is None:
+        return x
+    return x.take(rows, 0) if isinstance(x, np.ndarray) else x[rows]
+
+
+def pick(x: Array, columns: Array) -> Array:
+    """From each row of `x` [B, A, ...], its own one of `columns` [B]."""
+    return x[namespace(x).arange(len(x), device=x.device), columns]
 
 
 def cast(x: Array, dtype: str) -> Array:

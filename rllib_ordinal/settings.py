@@ -1,21 +1,20 @@
-"""The algorithms' settings: types, ranges and defaults. docs/settings.md explains each.
+"""The types and defaults of the loop's and the models' settings. docs/settings.md explains each.
 
-An algorithm's settings are those of its criterion and those of its model.
+A criterion declares its own, and `agent/settings.py` joins them for each algorithm.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from numbers import Real
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
-from rllib_ordinal import names
-from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
-from rllib_ordinal.tiers import ReturnTiers, parse_tiers
+from rllib_ordinal.errors import Problem, SettingsError, suggestion
+from rllib_ordinal.tiers import parse_tiers
 
 
 def _number(value: Any) -> Any:
@@ -60,10 +59,6 @@ def _or_auto(value: Any) -> Any:
     if value != "auto" and (_number(value) < 1 or value % 1):
         raise ValueError("Must be 'auto' or a whole number above 0.")
     return value if value == "auto" else int(value)
-
-
-def _cuts(cuts: list[float]) -> list[float]:
-    return ReturnTiers(cuts).cuts
 
 
 def _wrapper(entry: Any) -> Any:
@@ -180,6 +175,23 @@ class Settings(Group):
     store_buffer_in_checkpoints: StrictBool = True
     max_episode_length: Size = 10_000
 
+    if TYPE_CHECKING:  # the model or the kind of criterion gives each its range and default
+        criterion: Class
+        gamma: float
+        lr: Schedule
+        epsilon: Schedule
+        train_batch_size_per_learner: int
+        training_intensity: float | None
+        num_steps_sampled_before_learning_starts: int
+        replay_buffer_config: ReplaySettings
+        frame_stack: int
+        torch_threads: int
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether targets follow the actions that were really taken, as SARSA's do."""
+        return False
+
     @classmethod
     def problems(cls, given: Mapping[str, Any]) -> list[Problem]:
         problems = super().problems(given)
@@ -198,7 +210,7 @@ class Settings(Group):
         return cls.model_validate(dict(given))
 
     def conflicts(self) -> Iterator[Problem]:
-        replay = self.replay_buffer_config  # type: ignore[attr-defined]
+        replay = self.replay_buffer_config
         for key in ("alpha", "beta"):
             if not replay.prioritised and getattr(replay, key) != getattr(ReplaySettings(), key):
                 message = "Does nothing without type: PrioritizedEpisodeReplayBuffer."
@@ -206,83 +218,11 @@ class Settings(Group):
         if replay.capacity < 64:
             yield Problem(("replay_buffer_config", "capacity"), "Must be at least 64.")
 
-    @property
-    def criterion_name(self) -> Any:
-        """That of the built-in criterion which `criterion` names, is, or derives from."""
-        given = self.criterion  # type: ignore[attr-defined]
-        try:
-            return getattr(names.find(given), "name", None)
-        except OrdinalError:
-            return given
-
-    def _idle(self, why: str, *keys: str) -> Iterator[Problem]:
+    def idle(self, why: str, *keys: str) -> Iterator[Problem]:
+        """A problem for each of `keys` that is not at its default."""
         for key in keys:
             if getattr(self, key) != type(self).model_fields[key].default:
                 yield Problem((key,), f"Does nothing {why}.")
-
-
-class OrdinalSettings(Settings):
-    episodic = False
-    criterion: Class = "ordinal"
-    gamma: Chance = 0.99
-    decision_rule: Literal["superiority", "copeland", "plurality_runoff", "instant_runoff"] = (
-        "superiority"
-    )
-    terminal_tier: Literal["persists", "once"] = "persists"
-    avoid: list[str | Number] = []
-    avoid_tolerance: Chance | None = None
-    tier_rewards: list[Number] | None = None
-
-    def conflicts(self) -> Iterator[Problem]:
-        yield from super().conflicts()
-        if self.criterion_name in ("numeric", "changed_rewards"):
-            yield from self._idle(
-                "for a numeric criterion", "decision_rule", "terminal_tier", "avoid"
-            )
-        elif self.criterion_name == "ordinal":
-            yield from self._idle("without criterion: numeric", "tier_rewards")
-            if self.gamma == 1 and self.terminal_tier == "persists":
-                yield Problem(("gamma",), "Must be below 1, or no step before the last counts.")
-        if not self.avoid:
-            yield from self._idle("without avoid", "avoid_tolerance")
-
-
-class QuantileSettings(Settings):
-    episodic = True
-    criterion: Class = "all_thresholds"
-    gamma: Chance = 1.0
-    quantile: Number = 0.5
-    quantile_side: Literal["upper", "lower"] = "upper"
-    return_tiers: Annotated[list[Number], AfterValidator(_cuts)] | None = None
-    tie_tolerance: Chance | None = None
-    theta_start: Annotated[Number, Field(ge=0)] = 0.0
-    theta_lr: Positive = 1.0
-
-    def conflicts(self) -> Iterator[Problem]:
-        yield from super().conflicts()
-        try:
-            check_quantile(self.quantile, self.quantile_side)
-        except OrdinalError as error:
-            yield Problem(("quantile",), str(error))
-        if self.gamma != 1:
-            message = "Must be 1: a discounted chance is no quantile of the episode's outcome."
-            yield Problem(("gamma",), message)
-        if self.return_tiers is not None and self.tiers is not None:
-            yield Problem(("return_tiers",), "Give either tiers or return_tiers.")
-        if self.criterion_name == "all_thresholds":
-            yield from self._idle("without criterion: two_timescale", "theta_start", "theta_lr")
-        elif self.criterion_name == "two_timescale":
-            yield from self._idle("for criterion: two_timescale", "tie_tolerance")
-
-
-def check_quantile(quantile: Any, side: str) -> None:
-    """Refuses a quantile for which the paper's equations 2 and 3 give no tier."""
-    end = 0 if side == "upper" else 1
-    if not isinstance(quantile, Real) or not (0 < float(quantile) < 1 or quantile == end):
-        raise OrdinalError(
-            f"The {side} quantile must lie in {'(0, 1]' if end else '[0, 1)'}, not {quantile!r}. "
-            "For the outcome reached nine times in ten, use 0.1."
-        )
 
 
 class NetworkSettings(Settings):
@@ -308,13 +248,11 @@ class NetworkSettings(Settings):
     torch_threads: Size = 1
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
-    def _without_squares(self) -> Iterator[Problem]:
-        if self.td_error_loss_fn == "mse":  # format 1 stored `huber` for every criterion
-            yield from self._idle("where the loss is a cross-entropy", "td_error_loss_fn")
-
 
 class TableSettings(Settings):
     tabular = True
+    frame_stack: ClassVar[int] = 1  # type: ignore[misc]
+    torch_threads: ClassVar[int] = 1  # type: ignore[misc]
     lr: Schedule | None = None
     lr_decay_visits: Positive = 20.0
     lr_decay_power: Chance = 1.0
@@ -328,55 +266,6 @@ class TableSettings(Settings):
     @property
     def sweeps(self) -> bool:
         """Whether replay can be exact. Asking for step sizes, or for longer returns, ends that."""
-        step_sizes = list(self._idle("", "lr", "lr_decay_visits", "lr_decay_power"))
-        one_step = self.n_step == 1 and getattr(self, "backup", None) != "sarsa"
+        step_sizes = list(self.idle("", "lr", "lr_decay_visits", "lr_decay_power"))
+        one_step = self.n_step == 1 and not self.on_policy
         return one_step and not step_sizes and self.training_intensity != 0
-
-
-class OrdinalDQNSettings(NetworkSettings, OrdinalSettings):
-    n_step: Steps = 5
-    training_intensity: Positive | None = 16.0
-
-    def conflicts(self) -> Iterator[Problem]:
-        yield from super().conflicts()
-        if self.criterion_name == "ordinal" and self.terminal_tier == "persists":
-            yield from self._without_squares()
-
-
-class OrdinalQLearningSettings(TableSettings, OrdinalSettings):
-    backup: Literal["q_learning", "sarsa"] = "q_learning"
-    sarsa_lambda: Chance = 0.0
-
-    def conflicts(self) -> Iterator[Problem]:
-        yield from super().conflicts()
-        if self.backup != "sarsa":
-            yield from self._idle("without backup: sarsa", "sarsa_lambda")
-        elif self.training_intensity != 0:
-            yield from self._idle("for SARSA, which is on-policy", "training_intensity")
-
-
-class QQLearningSettings(TableSettings, QuantileSettings):
-    return_resolution: Positive | None = None
-    epsilon: Schedule = 0.03
-
-    def conflicts(self) -> Iterator[Problem]:
-        yield from super().conflicts()
-        if self.return_tiers is None:
-            yield from self._idle("without return_tiers", "return_resolution")
-
-
-class DeepQQLearningSettings(NetworkSettings, QuantileSettings):
-    dueling: StrictBool = True
-
-    def conflicts(self) -> Iterator[Problem]:
-        yield from super().conflicts()
-        if self.criterion_name in ("all_thresholds", "two_timescale"):
-            yield from self._without_squares()
-
-
-SETTINGS: dict[str, type[Settings]] = {
-    "OrdinalDQN": OrdinalDQNSettings,
-    "OrdinalQLearning": OrdinalQLearningSettings,
-    "QQLearning": QQLearningSettings,
-    "DeepQQLearning": DeepQQLearningSettings,
-}

@@ -23,7 +23,7 @@ def torch_threads(settings: Settings) -> Iterator[None]:
     libraries = [torch, *_blas()]
     before = [library.get_num_threads() for library in libraries]
     for library in libraries:
-        library.set_num_threads(getattr(settings, "torch_threads", 1) if library is torch else 1)
+        library.set_num_threads(settings.torch_threads if library is torch else 1)
     try:
         yield
     finally:

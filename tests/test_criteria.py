@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from rllib_ordinal.agent.settings import SETTINGS
 from rllib_ordinal.criteria import rules
 from rllib_ordinal.criteria.base import Step
-from rllib_ordinal.criteria.catalog import criterion_class
-from rllib_ordinal.settings import SETTINGS
 
 
 def criterion(tiers, algorithm="OrdinalQLearning", **given):
     settings = SETTINGS[algorithm].read(given)
-    return criterion_class(settings)([str(tier) for tier in range(tiers)], settings)
+    return settings.criterion_class([str(tier) for tier in range(tiers)], settings)
 
 
 def beats(p, q):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rllib_ordinal.settings import SETTINGS
+from rllib_ordinal.agent.settings import SETTINGS
 
 ROOT = Path(__file__).parents[1]
 

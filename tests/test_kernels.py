@@ -1,5 +1,6 @@
 """The compiled path, against torch's own operations and against its slower settings."""
 
+import builtins
 import copy
 import os
 import subprocess
@@ -11,15 +12,15 @@ import pytest
 import torch
 from gymnasium import spaces
 from threadpoolctl import ThreadpoolController
-from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, trained
+from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, one_step, trained
 
 from rllib_ordinal import Criterion, OrdinalError
-from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
 from rllib_ordinal.data.counts import TransitionCounts
-from rllib_ordinal.learners import network as network_learner
-from rllib_ordinal.models import kernels, trunk
-from rllib_ordinal.models.descent import Descent
+from rllib_ordinal.learners import prefetch
+from rllib_ordinal.learners.network import NetworkLearner
+from rllib_ordinal.models.adam import Adam
+from rllib_ordinal.models.fused import kernels, trunk
 from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.rollout.exploration import Explorer
 from rllib_ordinal.threads import torch_threads
@@ -49,14 +50,15 @@ def with_batch(space, rows, **settings):
     return run, Packed([part[:rows] for part in packed.parts], None, RNG.integers(9, size=rows))
 
 
-def gradient(run, packed, kernels=True):
-    network, rng, rows = run.agent.model, np.random.default_rng(1), len(packed.parts[0])
-    network.has_kernels = kernels
-    network.halves &= kernels
-    descent = Descent(network, run.settings, "softmax")
+def gradient(run, packed, fused=True):
+    """By the kernels, or by autograd from the criterion's loss."""
+    learner, rng, rows = run.trainer.learner, np.random.default_rng(1), len(packed.parts[0])
+    learner.reshape(learner.online.horizon)
     targets = rng.dirichlet(np.ones(3), rows)
-    descent.fit(network.inputs(packed), rng.integers(4, size=rows), targets, None, 0.0)
-    return descent.gradient
+    assert learner._fit != learner.fit
+    fit = learner._fit if fused else learner.fit
+    fit(one_step(packed, rng.integers(4, size=rows)), targets, 0.0)
+    return learner.optimiser.gradient.clone()
 
 
 BOX = spaces.Box(-3, 3, (5,))
@@ -87,8 +89,8 @@ def test_kernels_give_what_torch_gives(space, shape, settings, horizon):
     expected = network.lookup(packed, traced=True)[0].numpy()
     network._piece = 27  # so that the batch is put together from pieces
     np.testing.assert_allclose(network.lookup(packed)[0], expected, atol=1e-5)
-    taken = network.evaluate(network.inputs(packed), actions=actions)
-    np.testing.assert_allclose(taken[:, 0], expected[range(64), actions], atol=1e-5)
+    taken = network.values(network.inputs(packed), actions=actions)
+    np.testing.assert_allclose(taken, expected[range(64), actions], atol=1e-5)
     torch.testing.assert_close(
         gradient(run, packed), gradient(run, packed, False), atol=1e-5, rtol=1e-3
     )
@@ -110,7 +112,7 @@ def test_bfloat16_is_near_float32_and_only_trains(space, settings):
     exact = gradient(full, packed)
     assert 1e-4 < (gradient(low, packed) - exact).norm() / exact.norm() < 0.2
     values, network = full.agent.model.lookup(packed)[0], low.agent.model
-    assert 0 < abs(network.evaluate(network.inputs(packed), training=True) - values).max() < 0.01
+    assert 0 < abs(network.values(network.inputs(packed), training=True) - values).max() < 0.01
     np.testing.assert_array_equal(network.lookup(packed)[0], values)
 
 
@@ -138,17 +140,9 @@ def test_numpys_threads_never_take_turns_with_torchs(threads, monkeypatch):
 def test_bfloat16_is_the_same_with_and_without_the_processors_help(monkeypatch):
     gradients = []
     for native in (True, False):
-        monkeypatch.setattr(trunk, "has_bfloat16", lambda native=native: native)
+        monkeypatch.setattr(trunk, "has_bf16", lambda native=native: native)
         gradients.append(gradient(*with_batch(BOX, 128, precision="bfloat16", **LARGE)))
     assert (gradients[0] - gradients[1]).norm() < 0.002 * gradients[0].norm()
-
-
-@pytest.mark.parametrize("rows", [0, 1, 7])
-def test_the_softmax_of_few_rows_is_torchs(rows):
-    outputs = np.random.default_rng(0).normal(200, 20, (4, 3, rows)).astype("f")
-    outputs[0, 1, :1] = np.nan
-    values = with_batch(BOX, 1)[0].agent.model.link(outputs)
-    np.testing.assert_allclose(values, torch.from_numpy(outputs).softmax(1), 1e-6, 1e-30)
 
 
 def test_conversion_is_torchs():
@@ -162,7 +156,7 @@ def test_conversion_is_torchs():
 
 def test_a_large_mean_does_not_swamp_normalisation():
     x, out = RNG.normal(3000, 1, (5, 50)).astype("f"), np.empty((5, 50), "f")
-    kernels.activate(x, np.zeros(50, "f"), True, -np.inf, np.empty((5, 2), "f"), out)
+    kernels.activate(x, np.zeros(50, "f"), 1e-5, -np.inf, np.empty((5, 2), "f"), out)
     np.testing.assert_allclose(out, torch.layer_norm(torch.tensor(x).double(), [50]), atol=2e-3)
 
 
@@ -170,7 +164,7 @@ def test_a_large_mean_does_not_swamp_normalisation():
 def test_a_nan_in_any_layer_is_reported(settings):
     for layer in range(3):
         run = LocalRun("OrdinalDQN", Counter, tiers=[0, 1, 2, 3], **QUICK, **settings)
-        run.agent.model.layers[layer][0][0, 0] = np.nan
+        run.agent.model.dense.layers[layer][0][0, 0] = np.nan
         with pytest.raises(OrdinalError, match="no longer finite"):
             run.train(400)
 
@@ -183,12 +177,14 @@ def weights_after(change=lambda run: None, **settings):
 
 
 def test_the_second_thread_changes_no_result(monkeypatch):
+    asked = []
+
     def alone(run):
-        assert run.trainer.fitter._helped
-        monkeypatch.setattr(network_learner, "_map_beside", map)
+        monkeypatch.setattr(prefetch, "_second_thread", lambda process: asked.append(1) or builtins)
 
     settings = LARGE | {"replay_buffer_config": {"type": "PrioritizedEpisodeReplayBuffer"}}
     assert_same(weights_after(**settings), weights_after(alone, **settings))
+    assert asked
 
 
 FORK_AND_OUTLIVE = f"""
@@ -228,7 +224,7 @@ def test_following_a_network_leaves_no_nan_behind():
     network = with_batch(BOX, 1)[0].agent.model
     follower = copy.deepcopy(network)
     follower.flat.fill_(np.nan)
-    follower.follow(network, 1)
+    follower.polyak_update(network, 1)
     assert torch.equal(follower.flat, network.flat)
 
 
@@ -251,16 +247,9 @@ def test_a_value_that_is_no_category_has_no_weights():
     np.testing.assert_allclose(gradient(run, packed), gradient(run, packed, False), atol=1e-5)
 
 
-def test_a_stored_tier_past_the_last_is_refused():
-    step = Step(*[np.array([3])] * len(Step._fields))
-    with pytest.raises(OrdinalError, match="tier that this run lacks"):
-        with_batch(BOX, 1)[0].agent.criterion.backup(step, np.zeros((1, 3)))
-
-
 def test_valuing_only_the_chosen_action_changes_no_target():
     class Spelled(Ordinal):
-        def successor(self, chooser, valuer, mask):
-            return Criterion.successor(self, chooser, valuer, mask)
+        """Not `pure`, so every action is valued."""
 
     targets = []
     for criterion in (Ordinal, Spelled):
@@ -268,10 +257,11 @@ def test_valuing_only_the_chosen_action_changes_no_target():
             "OrdinalDQN", Cue, env_config={"mask": "info"}, tiers=[0, 1], criterion=criterion
         )
         run.train(300)
-        fitter, generator = run.trainer.fitter, torch.Generator().manual_seed(0)
-        for network in (fitter._chooser, fitter._target):
+        learner, generator = run.trainer.learner, torch.Generator().manual_seed(0)
+        for network in (learner.selector, learner.target):
             network.flat.normal_(0, 0.1, generator=generator)
-        targets.append(fitter._targets(run.trainer.replay.sample(np.random.default_rng(0), 200)[0]))
+        ids, _ = run.trainer.replay.sample(np.random.default_rng(0), 200)
+        targets.append(learner.targets(run.trainer.batch(ids)))
     np.testing.assert_allclose(*targets, atol=1e-6)
 
 
@@ -293,18 +283,18 @@ def test_weights_can_move_to_shared_memory():
     assert_same(weights_after(share), weights_after(lambda run: run.train(300)))
 
 
-def test_the_update_keeps_to_the_networks_device():
+def test_the_update_keeps_to_the_networks_device(monkeypatch):
     """A stand-in for a GPU: torch refuses to mix tensors of the meta device with the CPU's."""
-    run, packed = with_batch(spaces.Tuple([MIXED, spaces.Box(0, 1, (6, 6, 3))]), 64, grad_clip=1)
+    space, steps = spaces.Tuple([MIXED, spaces.Box(0, 1, (6, 6, 3))]), []
+    run, packed = with_batch(space, 64, n_step=1, terminal_tier="once")
+    monkeypatch.setattr(Adam, "step", lambda self, lr: steps.append(lr))
     network = run.agent.model
     network.to(torch.device("meta"))
-    actions, target, share = (
-        torch.zeros(shape, dtype=kind, device="meta")
-        for shape, kind in ((64, torch.int64), ((3, 64), None), ((1, 64), None))
-    )
-    descent = Descent(network, run.settings, "softmax")
-    error = descent.step(network.inputs(packed), actions, target, share, 1e-3)
-    assert (error.device.type, error.shape) == ("meta", (1, 3, 64))
+    learner = NetworkLearner(run.agent.criterion, network, network, None)
+    batch = one_step(packed, np.zeros(64, np.int16), np.ones(64))
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):  # the errors, at last
+        learner.update(batch.to(network.device), 1e-3)
+    assert network.dense.tensors[0].grad.is_meta and steps == [1e-3]
 
 
 def test_categories_in_bytes_are_checked_too():
@@ -369,7 +359,7 @@ def test_the_tally_counts_what_a_sort_counts():
     for size in RNG.integers(1, 400, 30):
         cells, rows, kind, tier = RNG.integers([[30], [9], [3], [2]], size=(4, size))
         reward = RNG.choice([-1.5, 0, 2], size)
-        tally.add(cells, rows, kind, tier, reward, None, RNG)
+        tally.add(cells, rows, kind, tier, reward, None)
         added.append(np.column_stack([cells, rows, kind, tier, reward.view(np.int64)]))
         if size % 3 == 0:
             tally.set_state(tally.get_state())

@@ -7,10 +7,10 @@ import torch
 from gymnasium import spaces
 from torch import nn
 from torch.nn import functional as F
-from worlds import CARTPOLE, Counter, Cue
+from worlds import CARTPOLE, Counter, Cue, one_step
 
 from rllib_ordinal import OrdinalError
-from rllib_ordinal.models.descent import Descent
+from rllib_ordinal.models.dense import paired
 from rllib_ordinal.models.features import Features
 from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.training.local import LocalRun
@@ -77,7 +77,8 @@ def plain_outputs(layers, x, shape, dueling, width):
         ),
     ],
 )
-def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings):
+@pytest.mark.parametrize("fused", [False, True])
+def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings, fused):
     shape = {"fcnet_hiddens": [7, 9]} | shape
     run = LocalRun(
         algorithm,
@@ -100,16 +101,13 @@ def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings)
         else RNG.normal(0, 2, (44, width))
     )
 
-    flat, encoder = (
-        network.flat[: network.dense.size].clone().requires_grad_(),
-        copy.deepcopy(network.encoder),
-    )
-    parameters = [flat, *encoder.parameters()]
+    dense, encoder = map(copy.deepcopy, (network.dense, network.encoder))
+    parameters = [*dense.parameters(), *encoder.parameters()]
     adam = torch.optim.Adam(parameters, lr=0.01, eps=run.settings.adam_epsilon)
     for rows in np.arange(44).reshape(4, 11):
         encoded = encoder([torch.tensor(x[rows])])
         outputs = plain_outputs(
-            network.dense.layers(flat), encoded, run.settings.network, run.settings.dueling, width
+            paired(list(dense.tensors)), encoded, run.settings.network, run.settings.dueling, width
         )
         losses = LOSSES[loss](
             outputs[range(11), actions[rows]], torch.tensor(targets[rows]).float()
@@ -121,10 +119,11 @@ def test_updates_equal_autograd_and_torch_adam(algorithm, loss, shape, settings)
             (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(parameters, limit)
         adam.step()
 
-    descent = Descent(network, run.settings, run.agent.criterion.link)
-    descent.fit(network.inputs(Packed([x], None)), actions, targets, weights, 0.01)
+    learner = run.trainer.learner
+    fit = learner._fit if fused else learner.fit
+    fit(one_step(Packed([x], None), actions, weights), targets, 0.01)
     gradient = torch.cat([parameter.grad.flatten() for parameter in parameters])
-    torch.testing.assert_close(descent.gradient, gradient, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(learner.optimiser.gradient, gradient, atol=1e-5, rtol=1e-3)
     expected = torch.cat([parameter.detach().flatten() for parameter in parameters])
     torch.testing.assert_close(network.flat, expected, atol=1e-4, rtol=1e-3)
 
@@ -152,11 +151,11 @@ def test_target_network_moves_when_due(tau):
     )
     first = run.agent.get_state()["model/weights"]
     run.train(96)
-    np.testing.assert_array_equal(run.trainer.fitter.get_state()["target"]["weights"], first)
+    np.testing.assert_array_equal(run.trainer.learner.get_state()["target"]["weights"], first)
     run.train(100)
     expected = first + tau * (run.agent.get_state()["model/weights"] - first)
     np.testing.assert_allclose(
-        run.trainer.fitter.get_state()["target"]["weights"], expected, atol=1e-7
+        run.trainer.learner.get_state()["target"]["weights"], expected, atol=1e-7
     )
     assert run.trainer.updates == 100 * run.settings.training_intensity / 64
 

@@ -8,7 +8,8 @@ from matplotlib.image import imread
 from benchmarks.paper import acrobot, tables
 from benchmarks.paper.__main__ import main
 from benchmarks.paper.runs import Experiment, Run, experiments
-from rllib_ordinal.settings import SETTINGS, scheduled
+from rllib_ordinal.agent.settings import SETTINGS
+from rllib_ordinal.settings import scheduled
 
 
 def test_the_files_hold_the_papers_experiments_and_settings():

@@ -53,16 +53,14 @@ def worth(observations):
 
 
 def n_step_targets(run, ids, n, follows=lambda actions: 1.0):
-    replay = run.trainer.replay
-
     def look(rows, actions):
         share = None if actions is None else (follows(actions) * (actions >= 0))[:, None]
-        return worth(seen(replay, rows)), share
+        return worth(rows.observations.parts[0].astype(int)), share
 
     def backup(rows, following):
-        return run.agent.criterion.backup(replay.step(rows), following)
+        return run.agent.criterion.backup(rows.step(), following)
 
-    return postprocessing.targets(replay, ids, backup, look, n)
+    return postprocessing.n_step_targets(run.trainer.replay.sequences(ids, n), n, look, backup)
 
 
 @pytest.mark.parametrize("source", ["single", AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
@@ -132,7 +130,7 @@ def test_replay_in_torch_tensors_gives_the_same_batches():
     ids, _ = other.sample(RNG, 100)
     assert isinstance(other.observations(ids).parts[0], torch.Tensor)
     np.testing.assert_array_equal(seen(other, ids), seen(source, ids))
-    np.testing.assert_array_equal(other.following(ids), source.following(ids))
+    np.testing.assert_array_equal(other.chains(ids, 3), source.chains(ids, 3))
 
 
 def test_slots_are_drawn_in_proportion():

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 import rllib_ordinal
 from rllib_ordinal.algorithms.policy import from_weights
+from rllib_ordinal.data.batch import STEP, Batch
 from rllib_ordinal.envs.finite import FiniteEnv
 from rllib_ordinal.training.local import LocalRun
 
@@ -36,6 +37,13 @@ def finite(table, starts=None, **options):
     """An environment class for a table: {state: [outcomes of each action]}."""
     P = {state: dict(enumerate(actions)) for state, actions in table.items()}
     return lambda: FiniteEnv(P, starts or [1] + [0] * (len(P) - 1), **options)
+
+
+def one_step(observations, actions, weights=None):
+    """A batch in which each of `actions` is taken from one of `observations`."""
+    zeros = np.zeros(len(actions), np.int16)
+    rows = Batch(zeros + STEP, actions, zeros, zeros, observations, weight=weights)
+    return rows.map(lambda column: np.stack([column, column]))
 
 
 class Counter(gym.Env):

@@ -28,9 +28,9 @@ class LimitEnds(gym.Wrapper):
 
 def start_as_keras(run: LocalRun, seed: int) -> None:
     """Gives separate networks Keras's first weights: Glorot's uniform ones, and no biases."""
-    generator, fitter = torch.Generator().manual_seed(seed), run.trainer.fitter
-    for weight, bias in run.agent.model.layers:
+    generator, learner = torch.Generator().manual_seed(seed), run.trainer.learner
+    for weight, bias in run.agent.model.dense.layers:
         limit = (6 / sum(weight.shape[1:])) ** 0.5
         weight.uniform_(-limit, limit, generator=generator)
         bias.zero_()
-    fitter.set_state(fitter.get_state() | {"target": run.agent.model.get_state()})
+    learner.set_state(learner.get_state() | {"target": run.agent.model.get_state()})

@@ -8,9 +8,8 @@ import numpy as np
 from rllib_ordinal import streams
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.arrays import Array, to_numpy
-from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.models.actions import Actions
-from rllib_ordinal.models.network import Network
+from rllib_ordinal.models.fused import FusedNetwork
 from rllib_ordinal.models.observations import STEP_KEY, Observations, Packed
 from rllib_ordinal.models.table import ReturnTable, Table
 from rllib_ordinal.tiers import RETURN_KEY
@@ -26,7 +25,7 @@ class Agent:
     def __init__(self, spec: AgentSpec, seed: int = 0) -> None:
         self.spec = spec
         settings, view = spec.settings, spec.view
-        self.criterion = criterion_class(settings)(spec.tier_names, settings)
+        self.criterion = settings.criterion_class(spec.tier_names, settings)
         self.actions = Actions(spec.action_space)
         added = [(key,) for key in view.keys]
         self.observations = Observations(
@@ -36,7 +35,7 @@ class Agent:
             plain=added,
             mask_informs=not (settings.tabular or view.info_mask),
         )
-        basis = (self.observations, self.actions.count, self.criterion)
+        basis = (self.observations, self.actions.count, self.criterion, settings)
         self.model: Any
         self.averaged: Any
         if settings.tabular:
@@ -47,7 +46,7 @@ class Agent:
         if view.tracks_return:
             low, high = min(0, settings.return_tiers[0]), max(0, settings.return_tiers[-1])
             ranges[(RETURN_KEY,)] = (low, high) if low < high else (-1, 1)
-        self.model = Network(
+        self.model = FusedNetwork(
             *basis, ranges, streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)[0]
         )
         self.averaged = self.model.twin() if settings.weight_averaging else self.model
@@ -103,9 +102,10 @@ class Agent:
 
         self.criterion.set_state(part("criterion/"))
         if not self.spec.settings.tabular:
-            self.model.reshape(self.model.horizon, self.criterion)
+            for network in (self.model, self.averaged):
+                network.reshape(int(state.get("model/horizon", 0)), self.criterion)
         self.model.set_state(part("model/"))
         if self.averaged is not self.model:
-            self.averaged.follow(self.model, 1)
+            self.averaged.polyak_update(self.model, 1)
             if "averaged/weights" in state:
                 self.averaged.flat.copy_(self.averaged.fitted(state["averaged/weights"]))

@@ -9,7 +9,6 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from rllib_ordinal import credentials, names
-from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.envs.factory import apply_wrappers, make_env
 from rllib_ordinal.envs.lanes import Lockstep
 from rllib_ordinal.envs.ordinal_reward import declared_tiers
@@ -28,7 +27,7 @@ def _tiers(settings: Any, env: Any) -> Tiers:
     if getattr(settings, "return_tiers", None) is not None:
         return ReturnTiers(settings.return_tiers)
     spec = declared_tiers(env) if settings.tiers is None else settings.tiers
-    if spec is None and not criterion_class(settings).needs_tiers:
+    if spec is None and not settings.criterion_class.needs_tiers:
         return Unranked()
     return parse_tiers(spec, names.find(settings.tier_function))
 

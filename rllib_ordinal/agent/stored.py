@@ -12,10 +12,10 @@ import pydantic
 from gymnasium import spaces
 
 from rllib_ordinal import credentials, names
+from rllib_ordinal.agent.settings import settings_class
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.envs.view import View
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.settings import SETTINGS
 from rllib_ordinal.storage import Bundle, Folder
 
 INDEX = "policy.json"
@@ -81,7 +81,7 @@ def load(
         if isinstance(given["criterion"], str) and not given["criterion"].isidentifier():
             given["criterion"] = names.find(given["criterion"], imports=imports)
         spec = AgentSpec(
-            settings=SETTINGS[index["algorithm"]].model_validate(given),
+            settings=settings_class(index["algorithm"], given["criterion"]).model_validate(given),
             view=View(**index["view"]),
             observation_space=rebuild_space(index["observation_space"]),
             action_space=rebuild_space(index["action_space"]),

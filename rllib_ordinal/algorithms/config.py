@@ -20,6 +20,7 @@ from ray.tune.utils import flatten_dict
 
 from rllib_ordinal import credentials
 from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.agent.settings import SETTINGS
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat, results, secret_sharing
 from rllib_ordinal.algorithms.learner import ColumnLearner
@@ -28,8 +29,8 @@ from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLli
 from rllib_ordinal.algorithms.runner import ColumnRunner
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
-from rllib_ordinal.settings import SETTINGS, NetworkShape, Settings
-from rllib_ordinal.training.trainer import Trainer
+from rllib_ordinal.settings import NetworkShape, Settings
+from rllib_ordinal.training import make_trainer
 
 # RLlib keeps these two behind properties.
 _STORED_AS = {
@@ -252,7 +253,7 @@ class BaseConfig(AlgorithmConfig):
 
     def result_keys(self) -> set[str]:
         """The keys that results will have, as "a/b". Raises what building would raise."""
-        trainer = Trainer(Agent(self.survey()))
+        trainer = make_trainer(Agent(self.survey()))
         return set(flatten_dict(results.blank(trainer)))
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:

@@ -23,7 +23,6 @@ from rllib_ordinal.algorithms.standings import JUDGED, Saved
 from rllib_ordinal.analysis.baselines import RANDOM_NAME, beside
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Episodes
-from rllib_ordinal.criteria.catalog import criterion_class
 from rllib_ordinal.criteria.ranking import avoiding
 from rllib_ordinal.evaluation.best_policy import BestPolicy
 from rllib_ordinal.evaluation.budget import FEWEST, SHARE, Budget, Weights, episodes_needed
@@ -119,7 +118,7 @@ class Finals:
     def _enter(self, finalist: Finalist, steps: float, last_too: bool) -> list[Placing]:
         """The trial's last policy, unless the one that has looked best beats it on new episodes."""
         spec, saved = finalist.config.blueprint, finalist.saved
-        criterion = criterion_class(spec.settings)(spec.tier_names, spec.settings)
+        criterion = spec.settings.criterion_class(spec.tier_names, spec.settings)
         last, now = _read(saved.checkpoint.folder / checkpoints.POLICY)
         play, champion = partial(self._play, finalist), BestPolicy()
         if avoiding(criterion) and len(self._finalists) == 1:  # safety takes many episodes to show

@@ -9,7 +9,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from rllib_ordinal.algorithms import results
 from rllib_ordinal.data.batch import Batch
 from rllib_ordinal.threads import torch_threads
-from rllib_ordinal.training.trainer import Trainer
+from rllib_ordinal.training import make_trainer
 
 TRAINER, REPLAY, REPLAY_ROWS = "trainer", "replay", "replay_rows"
 
@@ -32,9 +32,11 @@ class ColumnLearner(TorchLearner):
         self.agent = self.module[DEFAULT_MODULE_ID].agent
         learners = max(1, self.config.num_learners)
         if learners > 1:
-            self.trainer = Trainer(self.agent, torch.distributed.get_rank(), learners, _average)
+            self.trainer = make_trainer(
+                self.agent, torch.distributed.get_rank(), learners, _average
+            )
         else:
-            self.trainer = Trainer(self.agent)
+            self.trainer = make_trainer(self.agent)
 
     def learn(self, rows: Batch, seed: int, return_weights: bool) -> dict[str, Any] | None:
         with torch_threads(self.agent.spec.settings):

@@ -19,12 +19,12 @@ from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
-from rllib_ordinal.criteria.quantile import AllThresholds
+from rllib_ordinal.criteria.quantile import AllThresholds, check_quantile
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.rollout.exploration import Explorer
-from rllib_ordinal.settings import check_quantile, scheduled
+from rllib_ordinal.settings import scheduled
 from rllib_ordinal.storage import Folder
 
 # Every RLModule warns of an argument that RLlib itself passes.

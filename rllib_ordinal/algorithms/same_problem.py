@@ -7,9 +7,9 @@ from typing import Any
 
 from rllib_ordinal import credentials
 from rllib_ordinal.agent import stored
+from rllib_ordinal.agent.settings import SETTINGS
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.settings import SETTINGS
 from rllib_ordinal.storage import FORMAT_VERSION
 
 Description = Mapping[str, Any]

@@ -5,9 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, best_of, cast, highest, like, masked, namespace, near_best
+from rllib_ordinal.arrays import (
+    Array,
+    best_of,
+    cast,
+    highest,
+    like,
+    masked,
+    namespace,
+    near_best,
+    pick,
+)
 from rllib_ordinal.criteria.base import Step
-from rllib_ordinal.criteria.ordinal import Ordinal
+from rllib_ordinal.criteria.ordinal import Ordinal, OrdinalSettings
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
 from rllib_ordinal.tiers import label
 
@@ -22,7 +32,10 @@ class Avoiding(Ordinal):
     those that the experience so far cannot tell from the least count as equal to it.
     """
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    pure = True
+    one_successor = False
+
+    def __init__(self, tier_names: Sequence[str], settings: OrdinalSettings) -> None:
         super().__init__(tier_names, settings)
         self.risks = 1 + settings.tabular  # a table also keeps the mean square of the targets
         self.width += self.risks
@@ -83,17 +96,18 @@ class Avoiding(Ordinal):
         risk = values[..., self._tiers]
         return self.scores(values, np.where(goals[:, None], near_best(-risk, mask), mask))
 
-    def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
-        values = super().successor(chooser, valuer, mask)
-        safest = best_of(-chooser[..., self._tiers], mask)
-        values[:, self._tiers :] = valuer[np.arange(len(valuer)), safest, self._tiers :]
+    def successor(self, online: Array, target: Array, mask: Array | None) -> Array:
+        values = super().successor(online, target, mask)
+        safest = best_of(-online[..., self._tiers], mask)
+        values[:, self._tiers :] = pick(target, safest)[:, self._tiers :]
         return values
 
-    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+    def backup(self, step: Step, following: Array) -> Array:
         """Any time-out ends the risk. In an endless episode every small one would be certain."""
         target = super().backup(step, following)
         onward = following[:, self._tiers] * ~(step.terminated | step.truncated)
-        target[:, self._tiers] = risk = np.maximum(self.avoided[step.tier], onward)
+        met = like(self.avoided, onward)[step.tier]
+        target[:, self._tiers] = risk = namespace(met).maximum(met, onward)
         target[:, self._tiers + 1 :] = risk[:, None] ** 2
         return target
 

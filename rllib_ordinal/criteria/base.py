@@ -1,20 +1,27 @@
 """What a criterion must say, so that any model can learn it on the shared loop."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from rllib_ordinal.arrays import Array, best_of
+from rllib_ordinal.arrays import Array, best_of, like, namespace, pick
+from rllib_ordinal.criteria.loss import MatchingLoss
+from rllib_ordinal.errors import Problem
+from rllib_ordinal.settings import NetworkSettings, Settings
+
+if TYPE_CHECKING:
+    from rllib_ordinal.data.batch import Batch
 
 
 class Step(NamedTuple):
     """Steps as columns of shape [B]. `tier` is -1 on steps that are not graded."""
 
-    tier: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
+    tier: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
 
 
 class Episodes(NamedTuple):
@@ -52,10 +59,16 @@ class Criterion:
 
     name: ClassVar[str | None] = None
     """Of a built-in criterion, whose rules for settings its subclasses keep."""
+    settings_class: ClassVar[type[Settings]] = Settings
+    """A subclass of `Settings` with the criterion's own, which a config then accepts."""
+    pure: ClassVar[bool] = False
+    """Whether its methods take tensors as well as arrays, and score the same values alike each
+    time. Targets are then computed on a GPU, and scores are cached. It is not inherited."""
+    one_successor: ClassVar[bool] = True
+    """Of a `pure` criterion, whether `successor` reads all values from the `best_actions`."""
     width: int = 1
     link: Literal["identity", "softmax", "sigmoid"] = "identity"
-    """What a network's outputs pass through. Its loss is the matching one: squared error (or
-    Huber's), cross-entropy, or binary cross-entropy."""
+    """What a network's outputs pass through."""
     risks: int = 0
     """So many of the last values are chances of their own, which a softmax leaves out."""
     needs_tiers: ClassVar[bool] = True
@@ -69,18 +82,40 @@ class Criterion:
     curiosity: ClassVar[float] = 0
     """An exploring table adds this many made-up tries of each action, worth `initial`."""
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init_subclass__(cls) -> None:
+        cls.pure = vars(cls).get("pure", False)
+
+    def __init__(self, tier_names: Sequence[str], settings: Settings) -> None:
         self.tier_names = list(tier_names)
         self.settings = settings
         self.gamma: float = settings.gamma
+
+    @classmethod
+    def conflicts(cls, settings: Any) -> Iterator[Problem]:
+        """Faults that lie between the settings, where this criterion is chosen."""
+        return iter(())
 
     def scores(self, values: Array, mask: Array | None) -> Array:
         """[B, A, W] to [B, A]; the highest legal score wins. `mask` marks the legal actions."""
         raise NotImplementedError
 
-    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+    def backup(self, step: Step, following: Array) -> Array:
         """The one-step target [B, W], given the next state's values. n steps repeat it."""
         raise NotImplementedError
+
+    @property
+    def loss(self) -> Callable[[Tensor, "Batch", Tensor], Tensor]:
+        """What a network minimises. Override it as a method `loss(outputs, batch, targets)`.
+
+        From every action's `outputs` [B, A, W] before the link, at the start of each of the
+        batch's sequences, and their `targets` [B, W], it gives a loss [B] for each.
+        """
+        return self.matching_loss
+
+    @property
+    def matching_loss(self) -> MatchingLoss:
+        huber = getattr(self.settings, "td_error_loss_fn", None) == "huber"
+        return MatchingLoss(self.link, self.risks, huber and self.link == "identity")
 
     def initial(self) -> np.ndarray:
         """The values [W] that every action starts with."""
@@ -94,15 +129,15 @@ class Criterion:
         """The actions of `mask` that are scored at all. A table gives its `visits` [B, A]."""
         return mask
 
-    def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
-        """A state's values [B, W]: `valuer`'s, for the action that is best under `chooser`."""
-        return valuer[np.arange(len(valuer)), self.best_actions(chooser, mask)]
+    def successor(self, online: Array, target: Array, mask: Array | None) -> Array:
+        """A state's values [B, W]: `target`'s, for the action that is best under `online`."""
+        return pick(target, self.best_actions(online, mask))
 
-    def follows(self, chooser: np.ndarray, mask: Any, actions: np.ndarray) -> np.ndarray:
+    def follows(self, online: Array, mask: Array | None, actions: Array) -> Array:
         """For each value [B, W], whether `successor` reads it from the one of `actions` [B]."""
-        taken = actions[:, None] == np.arange(chooser.shape[1])
-        marks = np.broadcast_to(taken[..., None], chooser.shape).astype(chooser.dtype)
-        return self.successor(chooser, marks, mask) >= 1
+        xp, taken = namespace(online), actions[:, None] == like(np.arange(online.shape[1]), online)
+        marks = xp.astype(xp.broadcast_to(taken[..., None], online.shape), online.dtype)
+        return self.successor(online, marks, mask) >= 1
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
         """What `count` exploring episodes each play for, if not for the usual thing."""
@@ -149,3 +184,9 @@ class Criterion:
 
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         pass
+
+
+def refuse_squared_error(settings: Settings) -> Iterator[Problem]:
+    """For criteria that learn chances. Format 1 stored `huber` for them too, so that passes."""
+    if isinstance(settings, NetworkSettings) and settings.td_error_loss_fn == "mse":
+        yield from settings.idle("where the loss is a cross-entropy", "td_error_loss_fn")

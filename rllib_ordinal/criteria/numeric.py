@@ -6,19 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array
+from rllib_ordinal.arrays import Array, like
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
 from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import Problem, SettingsError
+from rllib_ordinal.settings import Number, Settings
+
+
+class NumericSettings(Settings):
+    tier_rewards: list[Number] | None = None
 
 
 class Numeric(Criterion):
     """The expected discounted sum of the environment's rewards, or of `tier_rewards`."""
 
     name = "numeric"
+    settings_class = NumericSettings
+    pure = True
     needs_tiers = False
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init__(self, tier_names: Sequence[str], settings: NumericSettings) -> None:
         super().__init__(tier_names, settings)
         prices = settings.tier_rewards
         if prices is not None and len(prices) != len(tier_names):
@@ -29,8 +36,8 @@ class Numeric(Criterion):
         self._rescales = not settings.tabular
         self._unit, self._sizes = 1.0, np.zeros(2)  # the count of rewards, and their squares
 
-    def _rewards(self, step: Step) -> np.ndarray:
-        return step.reward if self._prices is None else self._prices[step.tier]
+    def _rewards(self, step: Step) -> Array:
+        return step.reward if self._prices is None else like(self._prices, step.tier)[step.tier]
 
     def merits(self, episodes: Episodes, rival: Episodes | None = None) -> np.ndarray:
         """Returns, at `tier_rewards` if there are any. A failed episode keeps its own."""
@@ -59,7 +66,7 @@ class Numeric(Criterion):
     def scores(self, values: Array, mask: Array | None) -> Array:
         return values[..., 0]
 
-    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+    def backup(self, step: Step, following: Array) -> Array:
         reward = self._rewards(step) / self._unit
         return reward[:, None] + self.gamma * ~step.terminated[:, None] * following
 
@@ -71,9 +78,10 @@ class ChangedRewards(Numeric):
     """CR, section 5.1 of Zap et al.: the same order of rewards, as (r - min r) / 100."""
 
     name = "changed_rewards"
+    pure = True
     needs_tiers = True
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init__(self, tier_names: Sequence[str], settings: NumericSettings) -> None:
         super().__init__(tier_names, settings)
         try:
             prices = np.array(tier_names, float) if self._prices is None else self._prices

@@ -1,34 +1,25 @@
 """The ordinal criterion of Zap, Joppen and Fürnkranz: compare actions' tier distributions."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, masked
-from rllib_ordinal.compiled import compiled
+from rllib_ordinal.arrays import Array, masked, namespace
 from rllib_ordinal.criteria import rules
-from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.criteria.base import Step, refuse_squared_error
 from rllib_ordinal.criteria.ranking import RankedBySuperiority
-from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.errors import Problem
+from rllib_ordinal.settings import Chance, Number, Settings
 
 
-@compiled
-def _discount_and_count(
-    values: np.ndarray,
-    tiers: int,
-    tier: np.ndarray,
-    terminated: np.ndarray,
-    gamma: float,
-    persists: bool,
-) -> None:
-    for i in range(len(values)):
-        if tier[i] >= tiers:
-            raise OrdinalError("A stored step is in a tier that this run lacks.")
-        onward = values.dtype.type(0 if terminated[i] else gamma)
-        for k in range(tiers):
-            values[i, k] *= onward
-        values[i, tier[i]] += 1 - onward if persists else 1
+class OrdinalSettings(Settings):
+    decision_rule: Literal["superiority", "copeland", "plurality_runoff", "instant_runoff"] = (
+        "superiority"
+    )
+    terminal_tier: Literal["persists", "once"] = "persists"
+    avoid: list[str | Number] = []
+    avoid_tolerance: Chance | None = None
 
 
 class Ordinal(RankedBySuperiority):
@@ -39,9 +30,12 @@ class Ordinal(RankedBySuperiority):
     """
 
     name = "ordinal"
+    settings: OrdinalSettings
+    settings_class = OrdinalSettings
+    pure = True
     reads_rewards = False
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init__(self, tier_names: Sequence[str], settings: OrdinalSettings) -> None:
         super().__init__(tier_names, settings)
         self.width = self._tiers = len(tier_names)
         self._persists = settings.terminal_tier == "persists"
@@ -50,6 +44,15 @@ class Ordinal(RankedBySuperiority):
         self.persistence = 0.8 * self._persists
         self._rule = rules.RULES[settings.decision_rule]
         self.avoided = np.zeros(self._tiers, np.float32)
+
+    @classmethod
+    def conflicts(cls, settings: OrdinalSettings) -> Iterator[Problem]:
+        if settings.terminal_tier == "persists":
+            yield from refuse_squared_error(settings)
+            if settings.gamma == 1:
+                yield Problem(("gamma",), "Must be below 1, or no step before the last counts.")
+        if not settings.avoid:
+            yield from settings.idle("without avoid", "avoid_tolerance")
 
     def chances(self, values: Array) -> Array:
         """Equation 6."""
@@ -69,12 +72,13 @@ class Ordinal(RankedBySuperiority):
         rivals = np.isfinite(masked(scores, mask)).sum(-1, keepdims=True) - 1
         return 0.5 + scores / (2 * np.maximum(rivals, 1))
 
-    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+    def backup(self, step: Step, following: Array) -> Array:
         """Equations 9 and 10. A time-out that no tier ranks is no ending: it bootstraps."""
-        target = np.array(following, order="C")
-        _discount_and_count(
-            target, self._tiers, step.tier, step.terminated, self.gamma, self._persists
-        )
+        xp = namespace(following)
+        onward = xp.astype(~step.terminated, following.dtype) * self.gamma
+        target = following * onward[:, None]
+        rows = xp.arange(len(target), device=target.device)
+        target[rows, step.tier] += 1 - onward if self._persists else 1
         return target
 
     def initial(self) -> np.ndarray:

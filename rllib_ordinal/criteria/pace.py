@@ -9,7 +9,7 @@ A last value is the chance that the action changes nothing; if that is sure, it 
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, highest, masked
+from rllib_ordinal.arrays import Array, highest, masked, namespace
 
 _DISCOUNT = 0.93
 _NOISE, _LEAST_NOISE = 0.04, 0.004  # times a chance's standard deviation, and at 0 and 1
@@ -32,16 +32,22 @@ def scores(
     return masked(pace, chance >= best - (noise if tolerance is None else tolerance))
 
 
-def targets(ended: np.ndarray, payoff: np.ndarray, rank: np.ndarray, after: np.ndarray) -> Array:
+def split(values: Array) -> tuple[Array, Array, Array]:
+    """Along axis 1: each threshold's chance, its pace, and the chance that nothing changes."""
+    thresholds = values.shape[1] // 2
+    return values[:, :thresholds], values[:, thresholds:-1], values[:, -1:]
+
+
+def targets(ended: Array, payoff: Array, rank: Array, following: Array) -> Array:
     """[B, 2 W + 1], for `mark` to finish."""
-    chance, pace = np.split(after[:, :-1], 2, 1)
-    chance = chance * (1 - _LEAK)
-    pairs = ((payoff, chance), (0.2 + 0.8 * rank, _DISCOUNT * pace))
-    return np.concatenate([np.where(ended[:, None], *pair) for pair in pairs] + [after[:, -1:]], 1)
+    xp, (chance, pace, idle) = namespace(following), split(following)
+    chance = xp.where(ended[:, None], payoff, chance * (1 - _LEAK))
+    pace = xp.where(ended[:, None], 0.2 + 0.8 * rank, _DISCOUNT * pace)
+    return xp.concat([chance, pace, idle], axis=1)
 
 
-def mark(targets: np.ndarray, stayed: np.ndarray, circled: np.ndarray) -> None:
+def mark(targets: Array, stayed: Array, circled: Array) -> None:
     """Notes the steps that changed nothing, and drains the chance of going round to no end."""
-    chance, pace = np.split(targets[:, :-1], 2, 1)
+    chance, pace, _ = split(targets)
     chance *= 1 - _STUCK_LEAK * circled[:, None] * (1 - pace) ** 100
     targets[:, -1] = stayed

@@ -1,19 +1,56 @@
 """The quantile criterion of Gilbert and Weng: the best outcome reached with chance 1 - τ."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import AfterValidator
 
-from rllib_ordinal.arrays import Array, like, masked, near_best
+from rllib_ordinal.arrays import Array, like, masked, namespace, near_best
 from rllib_ordinal.criteria import pace
-from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.criteria.base import Step, refuse_squared_error
 from rllib_ordinal.criteria.ranking import RankedByQuantile
-from rllib_ordinal.tiers import quantile_tier
+from rllib_ordinal.errors import OrdinalError, Problem
+from rllib_ordinal.settings import Chance, Number, Settings
+from rllib_ordinal.tiers import ReturnTiers, quantile_tier
 
 _DOUBT = 0.1  # in logits
 _BLUR = 1e-3  # of an ending's worth, which goes by its rank when in haste
 _RARE = 0.1  # exploration attends most to the tiers that have about this chance
+Cuts = Annotated[list[Number], AfterValidator(lambda cuts: ReturnTiers(cuts).cuts)]
+
+
+def check_quantile(quantile: Any, side: str) -> None:
+    """Refuses a quantile for which the paper's equations 2 and 3 give no tier."""
+    end = 0 if side == "upper" else 1
+    if not isinstance(quantile, Real) or not (0 < float(quantile) < 1 or quantile == end):
+        raise OrdinalError(
+            f"The {side} quantile must lie in {'(0, 1]' if end else '[0, 1)'}, not {quantile!r}. "
+            "For the outcome reached nine times in ten, use 0.1."
+        )
+
+
+class QuantileSettings(Settings):
+    quantile: Number = 0.5
+    quantile_side: Literal["upper", "lower"] = "upper"
+    return_tiers: Cuts | None = None
+
+    def quantile_conflicts(self) -> Iterator[Problem]:
+        """These hold for a user's own criterion of whole episodes too."""
+        try:
+            check_quantile(self.quantile, self.quantile_side)
+        except OrdinalError as error:
+            yield Problem(("quantile",), str(error))
+        if self.gamma != 1:
+            message = "Must be 1: a discounted chance is no quantile of the episode's outcome."
+            yield Problem(("gamma",), message)
+        if self.return_tiers is not None and self.tiers is not None:
+            yield Problem(("return_tiers",), "Give either tiers or return_tiers.")
+
+
+class ThresholdSettings(QuantileSettings):
+    tie_tolerance: Chance | None = None
 
 
 class Quantile(RankedByQuantile):
@@ -21,8 +58,9 @@ class Quantile(RankedByQuantile):
 
     link = "sigmoid"
     reads_rewards = False
+    _blur = _BLUR
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init__(self, tier_names: Sequence[str], settings: QuantileSettings) -> None:
         super().__init__(tier_names, settings)
         self.quantile: float = settings.quantile
         self.side: str = settings.quantile_side
@@ -32,16 +70,20 @@ class Quantile(RankedByQuantile):
         self.haste = False
         """Whether each step costs a hair, which exact values need in order not to wait for ever."""
 
+    @classmethod
+    def conflicts(cls, settings: Settings) -> Iterator[Problem]:
+        return refuse_squared_error(settings)
+
     @property
     def target(self) -> int:
         """The tier that the policy plays for."""
         raise NotImplementedError
 
-    def payoff(self, tier: np.ndarray) -> np.ndarray:
+    def payoff(self, tier: Array) -> Array:
         """What ending in each `tier` [B] is worth [B, W]."""
         raise NotImplementedError
 
-    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+    def backup(self, step: Step, following: Array) -> Array:
         """An episode that is cut off has ended too: the step count is part of the state."""
         ended = step.terminated | step.truncated
         payoff = self.payoff(step.tier)
@@ -49,14 +91,10 @@ class Quantile(RankedByQuantile):
             # Any ending is worth something and a better one more, which settles ties on the way.
             payoff = payoff + self._blur * (self._rank(step) - payoff)
             following = following * (1 - 0.01 / self.settings.max_episode_length)
-        return np.where(ended[:, None], payoff, following)
+        return namespace(following).where(ended[:, None], payoff, following)
 
-    def _rank(self, step: Step) -> np.ndarray:
+    def _rank(self, step: Step) -> Array:
         return (step.tier[:, None] + 1) / len(self.tier_names)
-
-    @property
-    def _blur(self) -> float:
-        return self.settings.tie_tolerance or _BLUR
 
     def initial(self) -> np.ndarray:
         return np.full(self.width, float(self.settings.optimistic_start))
@@ -85,18 +123,21 @@ class AllThresholds(Quantile):
     """
 
     name = "all_thresholds"
+    settings: ThresholdSettings
+    settings_class = ThresholdSettings
+    pure = True
+    one_successor = False
     curiosity = 2
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init__(self, tier_names: Sequence[str], settings: ThresholdSettings) -> None:
         self.width = len(tier_names) - 1
         super().__init__(tier_names, settings)
         self._thresholds = np.arange(1, len(tier_names))
         distance = abs(self._thresholds[:, None] - self._thresholds)
         closeness = 1 / (1 + distance) ** 2
         self._closeness = (closeness / closeness.sum(1, keepdims=True)).astype(np.float32)
-        self._tolerance = settings.tie_tolerance
-        if self._tolerance is None:
-            self._tolerance = 2e-4 if settings.tabular else 2e-3
+        given, usual = settings.tie_tolerance, 2e-4 if settings.tabular else 2e-3
+        self._tolerance, self._blur = usual if given is None else given, given or _BLUR
         self.measured: np.ndarray | None = None
         """If set, the chance of each tier or better, each played for, that stands in for the
         learned one where the target is picked. It is stored, and dropped when learning goes on."""
@@ -119,7 +160,7 @@ class AllThresholds(Quantile):
     def initial(self) -> np.ndarray:
         return pace.initial(self.width // 2) if self.paced else super().initial()
 
-    def backup(self, step: Step, following: np.ndarray) -> np.ndarray:
+    def backup(self, step: Step, following: Array) -> Array:
         if not self.paced:
             return super().backup(step, following)
         ended = step.terminated | step.truncated
@@ -146,21 +187,21 @@ class AllThresholds(Quantile):
         margin = self._blur if self.haste and self.measured is None else self._tolerance
         return np.where(chances > 1 - margin, 1, np.where(chances < margin, 0, chances))
 
-    def payoff(self, tier: np.ndarray) -> np.ndarray:
-        return tier[:, None] >= self._thresholds
+    def payoff(self, tier: Array) -> Array:
+        return tier[:, None] >= like(self._thresholds, tier)
 
-    def successor(self, chooser: np.ndarray, valuer: np.ndarray, mask: Any) -> np.ndarray:
+    def successor(self, online: Array, target: Array, mask: Array | None) -> Array:
+        xp = namespace(online)
         if self.paced:
-            values, legal = chooser.swapaxes(1, 2), None if mask is None else mask[:, None]
-            chances, paces = np.split(values[:, :-1], 2, 1)
-            scores = pace.scores(chances, paces, values[:, -1:], legal, self.settings.tie_tolerance)
-            best = scores.argmax(-1)
-            chosen = np.concatenate([best, best, best[:, :1]], 1)
-            return np.take_along_axis(valuer, chosen[:, None], 1)[:, 0]
-        legal = masked(chooser, None if mask is None else mask[..., None])
-        if chooser is valuer:
-            return legal.max(1)
-        return np.take_along_axis(valuer, legal.argmax(1)[:, None], 1)[:, 0]
+            legal, tolerance = None if mask is None else mask[:, None], self.settings.tie_tolerance
+            best = pace.scores(*pace.split(online.swapaxes(1, 2)), legal, tolerance).argmax(-1)
+            chosen = xp.concat([best, best, best[:, :1]], axis=1)
+        else:
+            values = masked(online, None if mask is None else mask[..., None])
+            if online is target:
+                return xp.max(values, axis=1)
+            chosen = values.argmax(1)
+        return xp.take_along_axis(target, chosen[:, None], axis=1)[:, 0]
 
     def _play(self, chance: Array, values: Array, weights: Array, mask: Array | None) -> Array:
         """Once the target is safe or lost, actions tie on it and the nearer thresholds decide.

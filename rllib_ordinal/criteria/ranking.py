@@ -1,6 +1,6 @@
 """How the built-in criteria rank policies by their evaluated episodes."""
 
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -15,6 +15,7 @@ def failed(episodes: Episodes) -> np.ndarray:
 
 
 class RankedBySuperiority(Criterion):
+    settings: Any
     avoided: np.ndarray
     """For each tier, whether `avoid` names it."""
 

@@ -2,13 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from rllib_ordinal.arrays import Array
 from rllib_ordinal.criteria.base import Step
-from rllib_ordinal.criteria.quantile import Quantile
+from rllib_ordinal.criteria.quantile import Quantile, QuantileSettings
+from rllib_ordinal.settings import Number, Positive
+
+
+class TwoTimescaleSettings(QuantileSettings):
+    theta_start: Annotated[Number, Field(ge=0)] = 0.0
+    theta_lr: Positive = 1.0
 
 
 class TwoTimescale(Quantile):
@@ -19,8 +26,11 @@ class TwoTimescale(Quantile):
     """
 
     name = "two_timescale"
+    settings: TwoTimescaleSettings
+    settings_class = TwoTimescaleSettings
+    pure = True
 
-    def __init__(self, tier_names: Sequence[str], settings: Any) -> None:
+    def __init__(self, tier_names: Sequence[str], settings: TwoTimescaleSettings) -> None:
         super().__init__(tier_names, settings)
         self.theta = min(float(settings.theta_start), len(tier_names) - 1.0)
         self._offset = 0.0 if self.side == "upper" else -1.0
@@ -31,7 +41,7 @@ class TwoTimescale(Quantile):
     def target(self) -> int:
         return math.floor(self.theta)
 
-    def payoff(self, tier: np.ndarray) -> np.ndarray:
+    def payoff(self, tier: Array) -> Array:
         """Section 4.2, with today's θ whenever the step was taken."""
         return (tier[:, None] + 1 - self.theta).clip(0, 1)
 

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from rllib_ordinal.arrays import Array
+from rllib_ordinal.arrays import Array, take
 from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.models.observations import Packed
 
-# The step types. IDLE marks a row in which nothing happened, which pads a batch.
-FIRST, STEP, TERMINATED, TRUNCATED, IDLE = range(5)
+# The step types. IDLE marks a row in which nothing happened, which pads a batch. TIMED_OUT is never
+# stored: it marks a truncated step that is learned from as its episode's end.
+FIRST, STEP, TERMINATED, TRUNCATED, IDLE, TIMED_OUT = range(6)
 
 
 class Batch(NamedTuple):
@@ -44,6 +46,19 @@ class Batch(NamedTuple):
     def steps(self) -> int:
         return int(np.count_nonzero(self.step_type))
 
+    @property
+    def starts(self) -> Packed:
+        """The observation at the start of each sequence."""
+        parts, *rest = self.observations
+        return Packed([part[0] for part in parts], *[x if x is None else x[0] for x in rest])
+
+    def at(self, time: int, sequences: Array = None) -> "Batch":
+        """The row at that `time` in each sequence, or in some `sequences`."""
+        return self.map(lambda column: take(column[time], sequences))
+
+    def sequences(self, which: slice) -> "Batch":
+        return self.map(lambda column: column[:, which])
+
     def step(self, rows: Any = ...) -> Step:
         """Those `rows`, as a criterion reads them."""
         return as_step(self.step_type[rows], self.tier[rows], self.reward[rows])
@@ -56,7 +71,15 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[[Array], Array]) -> "Batch":
         """The batch with `function` applied to each column."""
-        return _zipped(lambda column: function(column[0]), [self])
+        parts, *rest = self.observations
+        flat = (*self[:4], *rest, *self[5:])
+        new: list = [None if column is None else function(column) for column in flat]
+        return Batch._make([*new[:4], Packed(list(map(function, parts)), *new[4:6]), *new[6:]])
+
+    def to(self, device: torch.device) -> "Batch":
+        """As tensors on `device`, with actions and tiers that can index."""
+        batch = self.map(lambda column: torch.as_tensor(column, device=device))
+        return batch._replace(action=batch.action.long(), tier=batch.tier.long())
 
     @staticmethod
     def join(pieces: Sequence["Batch"]) -> "Batch":
@@ -78,4 +101,5 @@ def is_graded(step_type: Any, episodic: bool) -> Any:
 
 
 def as_step(step_type: Array, tier: Array, reward: Array) -> Step:
-    return Step(tier, reward, step_type == TERMINATED, step_type == TRUNCATED)
+    both = step_type == TIMED_OUT
+    return Step(tier, reward, (step_type == TERMINATED) | both, (step_type == TRUNCATED) | both)

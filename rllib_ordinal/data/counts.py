@@ -11,7 +11,7 @@ from rllib_ordinal.data.batch import as_step
 from rllib_ordinal.errors import OrdinalError
 
 LIMIT = 2_000_000
-CELL, NEXT, KIND, TIER, REWARD, _MASK = range(6)  # the columns of an entry
+CELL, NEXT, STEP_TYPE, TIER, REWARD, _MASK = range(6)  # the columns of an entry
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
@@ -26,6 +26,10 @@ class Sweep(NamedTuple):
     """The distinct states that the steps lead to, with `next_mask`; `leads_to` indexes them."""
     next_mask: np.ndarray | None
     leads_to: np.ndarray
+
+    @property
+    def transitions(self) -> tuple[Step, np.ndarray, np.ndarray | None, np.ndarray]:
+        return self.step, self.next_rows, self.next_mask, self.leads_to
 
 
 def _as_keys(entries: np.ndarray) -> np.ndarray:
@@ -91,15 +95,19 @@ class TransitionCounts:
         self,
         cells: np.ndarray,
         next_rows: np.ndarray,
-        kind: np.ndarray,
+        step_type: np.ndarray,
         tier: np.ndarray,
         reward: np.ndarray | None,
         mask: np.ndarray | None,
-        rng: np.random.Generator,
         times: int = 1,
     ) -> None:
         new = np.zeros((len(cells), self._width), np.int64)
-        new[:, CELL], new[:, NEXT], new[:, KIND], new[:, TIER] = cells, next_rows, kind, tier
+        new[:, CELL], new[:, NEXT], new[:, STEP_TYPE], new[:, TIER] = (
+            cells,
+            next_rows,
+            step_type,
+            tier,
+        )
         if reward is not None:
             new[:, REWARD] = reward.view(np.int64)
         if mask is not None:
@@ -109,6 +117,8 @@ class TransitionCounts:
             self._hold(self._entries[: self._used], self.counts[: self._used], len(new))
         places, self._used = _find(new, self._index, self._entries, self._used)
         np.add.at(self.counts, places, times)
+
+    def forget_excess(self, rng: np.random.Generator) -> None:
         while self._used > LIMIT:
             counts = rng.binomial(self.counts.clip(min=0), 0.5)
             kept = {"entries": self._entries[counts > 0], "counts": counts[counts > 0]}
@@ -172,7 +182,7 @@ class TransitionCounts:
         if self._masked:
             bits = rows[firsts].view(np.uint8)[:, 8 * _MASK :]
             mask = np.unpackbits(bits, 1, self._actions).view(bool)
-        step = as_step(rows[:, KIND], rows[:, TIER], rows[:, REWARD].view(float))
+        step = as_step(rows[:, STEP_TYPE], rows[:, TIER], rows[:, REWARD].view(float))
         return Sweep(cells, starts, entries, step, rows[firsts, NEXT], mask, leads_to)
 
     def get_state(self) -> dict:

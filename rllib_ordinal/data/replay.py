@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_ordinal.arrays import like, to_numpy
+from rllib_ordinal.arrays import like, take, to_numpy
 from rllib_ordinal.compiled import compiled
-from rllib_ordinal.criteria.base import Step
-from rllib_ordinal.data.batch import FIRST, STEP, Batch, as_step
+from rllib_ordinal.data.batch import FIRST, IDLE, STEP, Batch
 from rllib_ordinal.data.priorities import Priorities
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.memory import require_memory
 from rllib_ordinal.models.observations import Observations, Packed
+from rllib_ordinal.settings import ReplaySettings
 
 _SEGMENT_BYTES = 4 * 2**20
 _NONE = -1
+_OPTIONAL = {"player": "int8", "probability": "float32"}
+_STORED_TYPE = "kind"  # what checkpoints call the step type
 
 
 @compiled
@@ -42,15 +44,20 @@ class ReplayBuffer:
     """
 
     def __init__(
-        self, observations: Observations, actions: int, settings: Any, device: Any = None
+        self,
+        observations: Observations,
+        actions: int,
+        settings: ReplaySettings,
+        device: torch.device | None = None,
+        notes_stays: bool = True,
     ) -> None:
-        self.capacity: int = settings.capacity
-        self._settings, self._observations = settings, observations
+        self.capacity = settings.capacity
+        self._settings, self._observations, self._notes_stays = settings, observations, notes_stays
         layout: dict[str, tuple[tuple[int, ...], str]] = {
             "previous": ((), "int64"),
             "elapsed": ((), "int32"),
             "stayed": ((), "bool"),
-            "kind": ((), "int8"),
+            "step_type": ((), "int8"),
             "action": ((), "int16"),
             "reward": ((), "float64"),
             "tier": ((), "int16"),
@@ -60,7 +67,8 @@ class ReplayBuffer:
         self._part_names = [f"part{index}" for index in range(len(observations.parts))]
         for name, part in zip(self._part_names, observations.parts, strict=True):
             layout[name] = (part.shape[part.stacked :], part.dtype)
-        row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values())
+        row = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
+        self.row_bytes = row
         self._segment = max(1, min(_SEGMENT_BYTES // row, self.capacity // 8))
         size = (row + 8) * self.capacity
         on_device = device is not None and _fits(device, size)
@@ -68,12 +76,12 @@ class ReplayBuffer:
             advice = "Lower replay_buffer_config's capacity."
             require_memory(size, f"A replay buffer of {self.capacity:,} observations", advice)
         self._columns: dict[str, Any] = {
-            name: torch.zeros(self.capacity, *shape, dtype=getattr(torch, kind), device=device)
+            name: torch.zeros(self.capacity, *shape, dtype=getattr(torch, dtype), device=device)
             if on_device and name in self._part_names
-            else np.zeros((self.capacity, *shape), kind)
-            for name, (shape, kind) in layout.items()
+            else np.zeros((self.capacity, *shape), dtype)
+            for name, (shape, dtype) in layout.items()
         }
-        self._dtypes = {name: kind for name, (_, kind) in layout.items()}
+        self._dtypes = {name: dtype for name, (_, dtype) in layout.items()} | _OPTIONAL
         self._next = np.zeros(self.capacity, np.int64)
         self.clear()
 
@@ -93,16 +101,13 @@ class ReplayBuffer:
             )
         ids = np.arange(self.end, self.end + len(rows.env_index))
         firsts, lasts = rows.runs()
-        lanes = rows.env_index[firsts].tolist()
+        indices = rows.env_index[firsts].tolist()
         previous = ids - 1
-        previous[firsts] = [self._tails.get(lane, _NONE) for lane in lanes]
+        previous[firsts] = [self._tails.get(index, _NONE) for index in indices]
         previous[rows.step_type == FIRST] = _NONE
-        self._tails.update(zip(lanes, ids[lasts].tolist(), strict=True))
-        columns = rows._asdict() | {"kind": rows.step_type, "mask": rows.observations.mask}
-        del columns["stayed"]
-        self._write(
-            columns | dict(zip(self._part_names, rows.observations.parts, strict=True)), previous
-        )
+        self._tails.update(zip(indices, ids[lasts].tolist(), strict=True))
+        parts = dict(zip(self._part_names, rows.observations.parts, strict=True))
+        self._write(rows._asdict() | parts | {"mask": rows.observations.mask}, previous)
         if self._priorities is not None:
             self._priorities[self._slots(ids)] = np.where(previous >= 0, self._highest, 0)
         steps = ids[previous >= 0]
@@ -113,15 +118,19 @@ class ReplayBuffer:
         ids = np.arange(self.end, self.end + len(previous))
         self.end += len(ids)
         slots = self._slots(ids)
+        for name in _OPTIONAL.keys() - self._columns.keys():
+            if columns.get(name) is not None:
+                self._columns[name] = np.zeros(self.capacity, _OPTIONAL[name])
         for name, column in self._columns.items():
-            if name in columns:
+            if columns.get(name) is not None:
                 column[slots] = like(np.asarray(columns[name], self._dtypes[name]), column)
         self._columns["previous"][slots] = previous
         self.oldest = max(self.oldest, self.end - self.capacity)
         if "elapsed" not in columns:  # new rows, or those of format 1
             before = np.where(previous < 0, _NONE, self._slots(previous))
             _count_steps(slots, before, self._columns["elapsed"])
-            self._columns["stayed"][slots] = self.alike(ids, previous)
+            if self._notes_stays:
+                self._columns["stayed"][slots] = self.alike(ids, previous)
         self._next[slots] = _NONE
         linked = previous >= self.oldest
         self._next[self._slots(previous[linked])] = ids[linked]
@@ -133,20 +142,34 @@ class ReplayBuffer:
         return slots
 
     def column(self, name: str, ids: np.ndarray) -> Any:
-        column, slots = self._columns[name], self._slots(ids)
-        return column.take(slots, 0) if isinstance(column, np.ndarray) else column[slots]
+        return take(self._columns[name], self._slots(ids))
 
-    def step(self, ids: np.ndarray) -> Step:
-        slots = self._slots(ids)
-        return as_step(*(self._columns[name].take(slots) for name in ("kind", "tier", "reward")))
+    def chains(self, ids: np.ndarray, length: int) -> list[np.ndarray]:
+        """Each row and the next ones in its episode. A chain that runs out repeats its last row."""
+        chain = [ids]
+        for _ in range(length - 1):
+            chain.append(np.maximum(self._next.take(self._slots(chain[-1])), chain[-1]))
+        return chain
 
-    def following(self, ids: np.ndarray) -> np.ndarray:
-        """The next row of each one's episode; the row itself where there is none, or none yet."""
-        return np.maximum(self._next.take(self._slots(ids)), ids)
+    def sequences(
+        self, ids: np.ndarray, length: int, weights: np.ndarray | None = None, circled: bool = False
+    ) -> Batch:
+        """A batch [length + 1, B] whose sequences begin with the steps `ids`."""
+        rows = np.array([self.column("previous", ids), *self.chains(ids, length)])
+        slots, names = self._slots(rows), self._columns.keys() & Batch._fields
+        columns = {name: self._columns[name].take(slots) for name in names}
+        if length > 1:
+            columns["step_type"][2:][rows[2:] == rows[1:-1]] = IDLE
+        if weights is not None:
+            columns["weight"] = np.tile(weights, (len(rows), 1))
+        if circled:
+            columns["circled"] = np.zeros(rows.shape, bool)
+            columns["circled"][1:] = self.circled(rows[1:].ravel()).reshape(length, -1)
+        return Batch(observations=self.observations(rows), **columns)
 
     def awaits_more(self, ids: np.ndarray) -> np.ndarray:
         """Whether each row is the newest of an episode that goes on."""
-        return (self.column("kind", ids) == STEP) & np.isin(ids, list(self._tails.values()))
+        return (self.column("step_type", ids) == STEP) & np.isin(ids, list(self._tails.values()))
 
     def _frames(self, ids: np.ndarray) -> list[np.ndarray]:
         """The rows of each one's stack, oldest first. An episode's first frame fills up."""
@@ -159,7 +182,7 @@ class ReplayBuffer:
         return frames
 
     def observations(self, ids: np.ndarray) -> Packed:
-        stacks = np.stack(self._frames(ids), 1) if self._observations.frames > 1 else ids
+        stacks = np.stack(self._frames(ids), -1) if self._observations.frames > 1 else ids
         parts = [
             self.column(name, stacks if part.stacked else ids)
             for name, part in zip(self._part_names, self._observations.parts, strict=True)
@@ -227,7 +250,8 @@ class ReplayBuffer:
 
     def segment(self, start: int, stop: int) -> dict[str, np.ndarray]:
         ids = np.arange(start, stop)
-        return {name: to_numpy(self.column(name, ids)) for name in self._columns}
+        columns = {name: to_numpy(self.column(name, ids)) for name in self._columns}
+        return {_STORED_TYPE: columns.pop("step_type")} | columns
 
     def get_state(self) -> dict[str, Any]:
         """All but the rows, which `segment` gives."""
@@ -249,10 +273,10 @@ class ReplayBuffer:
 
     def extend(self, segment: Mapping[str, np.ndarray]) -> None:
         """Takes back the next segment after `set_state`."""
-        for start in range(0, len(segment["kind"]), self.capacity):
+        for start in range(0, len(segment["tier"]), self.capacity):
             piece = {name: rows[start : start + self.capacity] for name, rows in segment.items()}
-            ids = np.arange(self.end, self.end + len(piece["kind"]))
-            self._write(piece, piece["previous"])
+            ids = np.arange(self.end, self.end + len(piece["tier"]))
+            self._write(piece | {"step_type": piece[_STORED_TYPE]}, piece["previous"])
             if self._priorities is not None:
                 stored = self._stored["priorities"]
                 weights = 1.0 if stored is None else stored[ids - self._stored["oldest"]]

@@ -1,223 +1,168 @@
-"""How a network learns from the replay buffer."""
+"""How a network learns from a batch: targets, loss, optimiser step, and Polyak updates."""
 
 import math
-import os
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.arrays import Array, cast, like, namespace, pick, take, to_numpy
 from rllib_ordinal.criteria import pace
 from rllib_ordinal.criteria.base import Criterion
-from rllib_ordinal.criteria.quantile import AllThresholds
-from rllib_ordinal.data import postprocessing
-from rllib_ordinal.data.batch import STEP, TRUNCATED
-from rllib_ordinal.data.replay import ReplayBuffer
+from rllib_ordinal.data.batch import STEP, Batch
+from rllib_ordinal.data.postprocessing import n_step_targets
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.learners.endings import Endings
-from rllib_ordinal.models.descent import Descent
-from rllib_ordinal.models.support import Support
+from rllib_ordinal.learners.prefetch import with_targets
+from rllib_ordinal.models.adam import Adam
+from rllib_ordinal.models.fused import fused_fit
+from rllib_ordinal.models.network import Network
 
-_BURST = 64  # updates
 _LONGEST_AVERAGE = 10_000  # updates
-_GROWTH, _SAMPLE = 1.25, 512  # of the steps between reviews of the scaling, and the rows reviewed
-_PIECE_FLOATS = 2**19  # what is worked on at once should stay in the processor's cache
-_WORTH_A_THREAD = 2**21  # weights times rows in a batch
 
 
-@cache
-def _helper(process: int) -> ThreadPoolExecutor:
-    """One for each `process`, since a fork leaves the thread behind."""
-    return ThreadPoolExecutor(1, "targets", torch.set_num_threads, (1,))
+class NetworkLearner:
+    """DQN's update of the `online` network. The greedy policy reads the `averaged` one.
 
-
-def _map_beside(function: Callable, pieces: list) -> Iterator:
-    """`map`, running ahead on a second thread."""
-    try:
-        return _helper(os.getpid()).map(function, pieces)
-    except RuntimeError:  # Python takes no new work once the main thread has ended
-        return map(function, pieces)
-
-
-class NetworkFitter:
-    """DQN's update, in bursts: many batches are drawn at once, get their targets, and are fitted.
-
-    No burst crosses a change of the target network, so only double selection sees older weights:
-    those from the burst's start. A burst's targets thus do not depend on its updates, and for a
-    large network a second thread computes them while the first batches are being fitted.
+    `average` makes a gradient the mean over several learners.
     """
 
     def __init__(
-        self, agent: Agent, replay: ReplayBuffer, endings: Endings, average: Callable | None
+        self, criterion: Criterion, online: Network, averaged: Network, average: Callable | None
     ) -> None:
-        self._criterion, self._network, self._replay = agent.criterion, agent.model, replay
-        self._settings = settings = agent.spec.settings
-        network, self._size = agent.model, settings.train_batch_size_per_learner
-        self._averaged, self._endings = agent.averaged, endings
-        self._parts = agent.observations.parts
-        self._support = None if settings.episodic else Support(agent.observations)
-        self._target = network.twin()
-        self._chooser = network.twin() if settings.double_q else None
-        self._average = average
-        self._descent = Descent(network, settings, agent.criterion.link, average)
-        self._piece = max(1, _PIECE_FLOATS // network.floats_per_row // self._size)
-        # A user's encoder may not be safe to call from two threads, and torch's would crowd it.
-        self._helped = (
-            network.has_kernels
-            and settings.network.encoder is None
-            and settings.torch_threads == 1
-            and len(network.flat) * self._size >= _WORTH_A_THREAD
-        )
-        self._since_sync = self._updates = 0
+        self.criterion, self.online, self.averaged = criterion, online, averaged
+        self._settings, self._average = online.settings, average
+        self.target = online.twin()
+        self.selector = online.twin() if self._settings.double_q else self.target
+        """Picks the next action: with double Q-learning, `online` as it was when `update` began."""
+        self.optimiser = Adam(online, average)
+        self.sync_period = max(1, self._settings.target_network_update_freq)
+        """The optimiser steps from one change of the target network to the next."""
+        self.since_sync = self._steps = 0
         self.error = math.nan
 
-    def observe(self, ids: np.ndarray) -> None:
-        """Sees each round's new steps, also before learning starts."""
-        replay = self._replay
-        before, now = replay.steps_added - len(ids), replay.steps_added
-        reviews = [int(math.log(steps + 0.5, _GROWTH)) for steps in (before, now)]
-        if reviews[0] != reviews[1] and not all(part.image for part in self._parts):
-            count = min(replay.end - replay.oldest, _SAMPLE)
-            rows = np.linspace(replay.oldest, replay.end - 1, count).astype(np.int64)
-            self._network.review(replay.observations(rows))
-        if self._support is not None and not self._endings.ranked:
-            timed_out = ids[replay.column("kind", ids) == TRUNCATED]
-            acted = replay.observations(replay.column("previous", ids))
-            self._support.add(acted.parts, replay.observations(timed_out).parts)
-        criterion, endings = self._criterion, self._endings
-        if isinstance(criterion, AllThresholds):
-            criterion.paced = endings.loops and not endings.horizon
-        for network in (self._network, self._averaged, self._target):
-            network.reshape(endings.horizon, criterion)
-        self._follow_shape()
+    def update(self, batch: Batch, lr: float) -> np.ndarray:
+        """An optimiser step for each minibatch in `batch`. Gives each sequence's error.
 
-    def _follow_shape(self) -> None:
-        """A network that gains inputs or outputs gets a new optimiser."""
-        if self._descent.gradient.shape != self._network.flat.shape:
-            link = self._criterion.link
-            self._descent = Descent(self._network, self._settings, link, self._average)
-
-    def learn(
-        self, fresh: np.ndarray, updates: int, rate: float, lr: float, rng: np.random.Generator
-    ) -> int:
-        """Makes `updates`, of which there are `rate` to an env step. Gives their number."""
-        period = max(1, round(self._settings.target_network_update_freq * rate))
-        left = updates
-        while left:
-            burst = max(1, min(left, _BURST, period - self._since_sync))
-            self._burst(burst, lr, rng)
-            left -= burst
-            self._updates += burst
-            if self._averaged is not self._network:
-                window = min(self._settings.weight_averaging * self._updates, _LONGEST_AVERAGE)
-                self._averaged.follow(self._network, min(1, burst / window))
-            self._since_sync += burst
-            if self._since_sync >= period:
-                self._since_sync = 0
-                self._target.follow(self._network, self._settings.tau)
-        return updates
-
-    def _burst(self, count: int, lr: float, rng: np.random.Generator) -> None:
-        replay = self._replay
-        ids, weights = replay.sample(rng, count * self._size)
-        if self._chooser is not None:
-            self._chooser.follow(self._network, 1)
-        pieces = list(self._pieces(count))
-        each: Any = _map_beside if self._helped and len(pieces) > 1 else map
-        errors = []
-        for rows, targets in zip(
-            pieces, each(self._targets, [ids[p] for p in pieces]), strict=True
-        ):
-            before = replay.observations(replay.column("previous", ids[rows]))
-            errors.append(
-                self._descent.fit(
-                    self._network.inputs(before),
-                    replay.column("action", ids[rows]),
-                    targets,
-                    None if weights is None else weights[rows],
-                    lr,
-                )
-            )
-        self.error = float(errors[-1][-self._size :].mean())
+        No target depends on these steps, so many minibatches get theirs in one pass.
+        """
+        settings, size = self._settings, self._settings.train_batch_size_per_learner
+        if self.selector is not self.target:
+            self.selector.polyak_update(self.online, 1)
+        pieces = with_targets(batch, self.targets, self.online)
+        errors = np.concatenate([self._fit(piece, targets, lr) for piece, targets in pieces])
+        self.error = float(errors[-size:].mean())
         if not math.isfinite(self.error):
             raise OrdinalError(
                 "The network's values are no longer finite. Lower lr, or leave "
                 "observation_scaling at auto."
             )
-        replay.reprioritise(ids, np.concatenate(errors))
+        steps = len(errors) // size
+        self._steps, self.since_sync = self._steps + steps, self.since_sync + steps
+        if self.averaged is not self.online:
+            window = min(settings.weight_averaging * self._steps, _LONGEST_AVERAGE)
+            self.averaged.polyak_update(self.online, min(1, steps / window))
+        if self.since_sync >= self.sync_period:
+            self.since_sync = 0
+            self.target.polyak_update(self.online, settings.tau)
+        return errors
 
-    def _pieces(self, count: int) -> Iterator[slice]:
-        """The rows of `count` batches. With a helper the first pieces are small: fitting waits."""
-        start, step = 0, min(2, self._piece) if self._helped else self._piece
-        while start < count:
-            yield slice(start * self._size, (start + step) * self._size)
-            start, step = start + step, min(3 * step, self._piece)
+    def targets(self, batch: Batch) -> Array:
+        """The n-step targets [B, W], in the library and on the device of the batch."""
+        return n_step_targets(batch, self._settings.n_step, self._look, self._backup)
 
-    def _targets(self, ids: np.ndarray) -> np.ndarray:
-        n_step = self._settings.n_step
-        return postprocessing.targets(self._replay, ids, self._backup, self._look, n_step)
+    def _look(self, rows: Batch, actions: Array | None) -> tuple[Array, Array | None]:
+        """The values of the states that `rows` lead to, and whether `actions` are greedy there."""
+        criterion, inputs = self.criterion, self.online.inputs(rows.observations)
 
-    def _backup(self, ids: np.ndarray, following: np.ndarray) -> np.ndarray:
-        def unknown(places: np.ndarray) -> np.ndarray:
-            assert self._support is not None
-            return self._support.lacks(self._replay.observations(ids[places]).parts)
+        def values(network: Network, places: Array = None, actions: Array = None) -> Array:
+            own = [take(each, places) for each in inputs]
+            return like(network.values(own, take(actions, places), training=True), rows.tier)
 
-        replay, network, share = self._replay, self._network, self._criterion.persistence
-        may_stay = share and not network.horizon and self._settings.frame_stack == 1
-        if may_stay and len(stayed := np.flatnonzero(replay.column("stayed", ids))):
-            inputs = network.inputs(replay.observations(ids[stayed]))
-            again = replay.column("action", ids[stayed]).astype(np.int64)
-            following[stayed] += share * (
-                self._target.evaluate(inputs, True, again)[:, 0] - following[stayed]
-            )
-        target = self._criterion.backup(self._endings.step(replay.step(ids), unknown), following)
-        if getattr(self._criterion, "paced", False):
-            going = replay.column("kind", ids) == STEP
-            pace.mark(target, going & replay.column("stayed", ids), going & replay.circled(ids))
+        online = values(self.selector)
+        mask = criterion.candidates(online, None, rows.observations.mask)
+        if self.selector is self.target or not (criterion.pure and criterion.one_successor):
+            target = online if self.selector is self.target else values(self.target)
+            follows = None if actions is None else criterion.follows(online, mask, actions)
+            return criterion.successor(online, target, mask), follows
+        # The target network values only the best action, and only where a return ends.
+        best = criterion.best_actions(online, mask)
+        if actions is None:
+            return values(self.target, None, best), None
+        following = namespace(best).zeros_like(online[:, 0])
+        if len(ends := namespace(best).nonzero(best != actions)[0]):
+            following[ends] = values(self.target, ends, best)
+        return following, (best == actions)[:, None]
+
+    def _backup(self, rows: Batch, following: Array) -> Array:
+        """The criterion's one-step target, with what it asks for steps that change nothing."""
+        criterion, xp = self.criterion, namespace(following)
+        may_stay = not self.online.horizon and self._settings.frame_stack == 1
+        if criterion.persistence and may_stay and len(stayed := xp.nonzero(rows.stayed)[0]):
+            idle = rows.map(lambda column: take(column, stayed))
+            inputs, actions = self.online.inputs(idle.observations), cast(idle.action, "int64")
+            again = like(self.target.values(inputs, actions, training=True), following)
+            following[stayed] += criterion.persistence * (again - following[stayed])
+        target = criterion.backup(rows.step(), following)
+        if rows.circled is not None:
+            going = rows.step_type == STEP
+            pace.mark(target, going & rows.stayed, going & rows.circled)
         return target
 
-    def _look(self, ids: np.ndarray, actions: np.ndarray | None) -> tuple[np.ndarray, Any]:
-        after, criterion = self._replay.observations(ids), self._criterion
-        inputs = self._network.inputs(after)
-        chooser = (self._chooser or self._target).evaluate(inputs, training=True)
-        mask = criterion.candidates(chooser, None, after.mask)
-        if self._chooser is None or type(criterion).successor is not Criterion.successor:
-            valuer = self._target.evaluate(inputs, training=True) if self._chooser else chooser
-            follows = None if actions is None else criterion.follows(chooser, mask, actions)
-            return criterion.successor(chooser, valuer, mask), follows
-        # Only the best action's values are read, and only where a return ends.
-        best = criterion.best_actions(chooser, mask)
-        if actions is None:
-            return self._target.evaluate(inputs, True, best)[:, 0], None
-        values = np.zeros((len(ids), criterion.width), np.float32)
-        if len(ends := np.flatnonzero(best != actions)):
-            values[ends] = self._target.evaluate([x[ends] for x in inputs], True, best[ends])[:, 0]
-        return values, (best == actions)[:, None]
+    def fit(self, batch: Batch, targets: Array, lr: float) -> np.ndarray:
+        """A `step` for each minibatch. Gives each sequence's distance from its target."""
+        device, size = self.online.device, self._settings.train_batch_size_per_learner
+        batch, targets = batch.to(device), torch.as_tensor(targets, device=device).float()
+        self.optimiser.attach()
+        minibatches = [slice(start, start + size) for start in range(0, len(targets), size)]
+        errors = [self.step(batch.sequences(rows), targets[rows], lr) for rows in minibatches]
+        return to_numpy(torch.cat(errors))
+
+    def step(self, batch: Batch, targets: Tensor, lr: float) -> Tensor:
+        """One step of gradient descent on the criterion's loss."""
+        outputs = self.online(batch.starts)
+        loss = self.criterion.loss(outputs, batch, targets)
+        self.optimiser.gradient.zero_()
+        (loss if batch.weight is None else loss * batch.weight[0]).mean().backward()
+        self.optimiser.step(lr)
+        return abs(self.online.link.values(pick(outputs.detach(), batch.action[1])) - targets).sum(
+            1
+        )
+
+    @cached_property
+    def _fit(self) -> Callable[[Batch, Array, float], np.ndarray]:
+        return fused_fit(self.online, self.criterion.loss, self.optimiser) or self.fit
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copying parts views from their tensors, so a copy makes `_fit` anew."""
+        return {name: value for name, value in vars(self).items() if name != "_fit"}
+
+    def reshape(self, horizon: int) -> None:
+        """Follows the horizon and the criterion's width. Another shape gets a new optimiser."""
+        for network in (self.online, self.averaged, self.target, self.selector):
+            network.reshape(horizon, self.criterion)
+        if self.optimiser.gradient.shape != self.online.flat.shape:
+            self.optimiser = Adam(self.online, self._average)
+            vars(self).pop("_fit", None)
 
     def get_state(self) -> dict[str, Any]:
         # Only a user's encoder draws from torch's generator, for dropout.
         own_encoder = self._settings.network.encoder is not None
         return {
-            "target": self._target.get_state(),
-            "optimiser": self._descent.get_state(),
-            "since_sync": self._since_sync,
-            "updates": self._updates,
-            "support": self._support.get_state() if self._support else {},
+            "target": self.target.get_state(),
+            "optimiser": self.optimiser.get_state(),
+            "since_sync": self.since_sync,
+            "updates": self._steps,
             "torch_rng": torch.get_rng_state().numpy() if own_encoder else None,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self._target.reshape(self._network.horizon, self._criterion)
-        self._target.set_state(state["target"])
-        self._follow_shape()
-        self._updates = state.get("updates", 0)
-        if self._support is not None:
-            self._support.set_state(state.get("support", {}))
-        self._descent.set_state(state["optimiser"])
-        self._since_sync = state["since_sync"]
+        self.reshape(self.online.horizon)
+        vars(self).pop("_fit", None)
+        self.target.set_state(state["target"])
+        self.optimiser.set_state(state["optimiser"])
+        self.since_sync, self._steps = state["since_sync"], state.get("updates", 0)
         if state["torch_rng"] is not None:
             torch.set_rng_state(torch.tensor(state["torch_rng"]))

@@ -8,9 +8,9 @@ from scipy.special import gammaln
 from rllib_ordinal.data.batch import STEP, TRUNCATED
 from rllib_ordinal.data.counts import (
     CELL,
-    KIND,
     NEXT,
     REWARD,
+    STEP_TYPE,
     TIER,
     Sweep,
     TransitionCounts,
@@ -26,14 +26,14 @@ _MOST_SWEEPS, _SETTLED = 2000, 1e-7
 _PRIOR = 2  # steps that the shared estimate counts for, where time makes a difference
 
 
-def plan_from_zero(table: Table, tally: TransitionCounts, means: Means) -> int:
+def plan_from_zero(table: Table, counted: TransitionCounts, means: Means) -> int:
     """Value iteration from below. Gives its cost in backups.
 
     Without a discount, an action that only waits keeps any value that it is given. From below it
     gets no more than what some other action can really reach.
     """
-    entries, counts = tally.contents()
-    sweep, cells, cost = tally.sweep(entries, np.arange(len(counts))), table.cells, 0
+    entries, counts = counted.contents()
+    sweep, cells, cost = counted.sweep(entries, np.arange(len(counts))), table.cells, 0
     table.visits.reshape(-1)[sweep.cells] = np.add.reduceat(counts[sweep.entries], sweep.starts)
     cells[sweep.cells] = old = np.zeros(1)
     for _ in range(_MOST_SWEEPS):
@@ -46,7 +46,7 @@ def plan_from_zero(table: Table, tally: TransitionCounts, means: Means) -> int:
 
 
 def plan_backwards(
-    table: Table, tally: TransitionCounts, means: Means, regraded: bool, guesses: bool
+    table: Table, counted: TransitionCounts, means: Means, regraded: bool, guesses: bool
 ) -> int:
     """Backward induction from the time limit. Gives its cost in backups.
 
@@ -55,7 +55,7 @@ def plan_backwards(
     have had as a time-out, or 0. Where that is unknown, `guesses` allows the one tier that all
     time-outs have had so far.
     """
-    entries, counts = tally.contents()
+    entries, counts = counted.contents()
     actions, span, last = table.actions, table.horizon + 1, table.horizon - 1
     time = entries[:, CELL] // actions % span
     timeless = entries.copy()  # as if each step were an episode's first
@@ -77,8 +77,8 @@ def plan_backwards(
     own = own[time[own].argsort(kind="stable")]
     own_starts, cost = time[own].searchsorted(np.arange(span)), 10 * len(counts)
     for times, source in (([last], final), (range(last - 1, -1, -1), shared)):
-        unknown = source[(source[:, KIND] == TRUNCATED) & (source[:, TIER] < 0), CELL]
-        sweep = tally.sweep(source, np.flatnonzero(~np.isin(source[:, CELL], unknown)))
+        unknown = source[(source[:, STEP_TYPE] == TRUNCATED) & (source[:, TIER] < 0), CELL]
+        sweep = counted.sweep(source, np.flatnonzero(~np.isin(source[:, CELL], unknown)))
         weights = np.add.reduceat(shared_counts[sweep.entries], sweep.starts)
         weights = np.where(np.isin(sweep.cells, changing), np.minimum(weights, _PRIOR), weights)
         for now in times:
@@ -88,7 +88,7 @@ def plan_backwards(
                 cells[here], visits[here] = means(later, shared_counts), weights
                 cost += len(shared) + _CALL
             if len(chosen := own[own_starts[now] : own_starts[now + 1]]):
-                mine = tally.sweep(entries, chosen)
+                mine = counted.sweep(entries, chosen)
                 tries = np.add.reduceat(counts[mine.entries], mine.starts)
                 visits[mine.cells] += tries
                 share = (tries / visits[mine.cells])[:, None]
@@ -104,9 +104,12 @@ def _as_last(
 
     An environment may pay otherwise on its last step, which the real `last` ones then show.
     """
-    final, cut = shared.copy(), shared[:, KIND] == STEP
-    final[cut, KIND], final[cut, TIER] = TRUNCATED, shared[cut, REWARD].view(float) * regraded - 1
-    timed_out = last[:, KIND] == TRUNCATED
+    final, cut = shared.copy(), shared[:, STEP_TYPE] == STEP
+    final[cut, STEP_TYPE], final[cut, TIER] = (
+        TRUNCATED,
+        shared[cut, REWARD].view(float) * regraded - 1,
+    )
+    timed_out = last[:, STEP_TYPE] == TRUNCATED
 
     def foreseen(*columns: int) -> float:
         _, places = merged(np.concatenate([final[cut], last[timed_out]])[:, columns])

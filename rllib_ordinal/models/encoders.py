@@ -8,6 +8,7 @@ from torch import nn
 
 from rllib_ordinal import names
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.settings import NetworkShape
 
 _LARGE_SIDE = 64
 
@@ -39,9 +40,9 @@ class Encoder(nn.Module):
     vectors.
     """
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]], shape_settings: Any) -> None:
+    def __init__(self, shapes: Sequence[tuple[int, ...]], shape_settings: NetworkShape) -> None:
         super().__init__()
-        own = shape_settings.encoder and names.find(shape_settings.encoder, nn.Module)
+        own: Any = shape_settings.encoder and names.find(shape_settings.encoder, nn.Module)
         self._own = bool(own)
         has_image = any(len(shape) == 3 for shape in shapes)
         if shape_settings.conv_filters and (own or not has_image):
@@ -60,24 +61,20 @@ class Encoder(nn.Module):
         self.eval()
         self.size = self([torch.zeros(2, *shape) for shape in shapes]).shape[1]
 
-    def forward(self, inputs: Sequence[torch.Tensor], halves: bool = False) -> torch.Tensor:
-        """With `halves`, our own convolutions over large images are in bfloat16.
+    def forward(
+        self, inputs: Sequence[torch.Tensor], bf16: bool = False, learning: bool = False
+    ) -> torch.Tensor:
+        """With `bf16`, our own convolutions over large images are in bfloat16.
 
         An input ahead of the branches' own, which is the clock, is passed on as it is.
         """
+        if self._own and self.training != learning:  # only a user's class can tell the modes apart
+            self.train(learning)
         encoded = list(inputs[: -len(self.branches)])
         for branch, x in zip(self.branches, inputs[len(encoded) :], strict=True):
-            if halves and not self._own and min(x.shape[2:], default=0) >= _LARGE_SIDE:
+            if bf16 and not self._own and min(x.shape[2:], default=0) >= _LARGE_SIDE:
                 with torch.autocast("cpu", torch.bfloat16):
                     encoded.append(branch(x).flatten(1).float())
             else:
                 encoded.append(branch(x).flatten(1))
         return encoded[0] if len(encoded) == 1 else torch.cat(encoded, 1)
-
-    def learning(self, inputs: Sequence[torch.Tensor], halves: bool) -> torch.Tensor:
-        """A call in training mode, which only a user's class can tell from the other."""
-        if not self._own:
-            return self(inputs, halves)
-        encoded = self.train()(inputs)
-        self.eval()
-        return encoded

@@ -10,10 +10,12 @@ import numpy as np
 
 from rllib_ordinal.arrays import Array, cast, count_up_to, like, namespace
 from rllib_ordinal.criteria.base import Criterion
+from rllib_ordinal.criteria.quantile import QuantileSettings
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.memory import require_memory
 from rllib_ordinal.models.observations import Observations, Packed
 from rllib_ordinal.models.states import GO_DEEP, States
+from rllib_ordinal.settings import TableSettings
 from rllib_ordinal.tiers import RETURN_KEY
 
 _SHORT = 8
@@ -40,13 +42,14 @@ class Table:
         observations: Observations,
         actions: int,
         criterion: Criterion,
+        settings: TableSettings,
         view: Sequence[tuple],
         step_limit: int | None,
     ) -> None:
-        self.actions, self._settings = actions, criterion.settings
+        self.actions, self.settings = actions, settings
         self.initial, self._step_limit = criterion.initial(), step_limit or 0
-        self._states = partial(States, observations, self._settings.bins, view)
-        self.states = self._states(fitted=self._settings.bins is None)
+        self._states = partial(States, observations, self.settings.bins, view)
+        self.states = self._states(fitted=self.settings.bins is None)
         self._risks = criterion.risks
         self.masks_vary = False
         """Whether a state has been met with different legal actions."""
@@ -194,11 +197,14 @@ class ReturnTable(Table):
         super().__init__(*arguments)
         is_return = self.states.columns(lambda leaf: leaf.path == (RETURN_KEY,))
         self._column = int(np.flatnonzero(is_return)[0])
-        cuts = self._settings.return_tiers
+        assert isinstance(self.settings, QuantileSettings)
+        cuts = self.settings.return_tiers or []
         gap = min((high - low for low, high in pairwise(cuts)), default=abs(cuts[0]) or 1)
         # A power of two that is at most 1 keeps whole returns exact.
         fine = max(min(1, gap / 16), max(map(abs, cuts)) / 2**16)
-        self._resolution = self._settings.return_resolution or 2.0 ** math.floor(math.log2(fine))
+        self._resolution = getattr(self.settings, "return_resolution", None) or 2.0 ** math.floor(
+            math.log2(fine)
+        )
 
     def _clear(self) -> None:
         size = 8 * self.size * self.actions * len(self.initial)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rllib_ordinal import streams
 from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.agent.settings import settings_class
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.envs.factory import make_env
@@ -15,10 +16,9 @@ from rllib_ordinal.evaluation.arena import Arena
 from rllib_ordinal.evaluation.best_policy import BestPolicy
 from rllib_ordinal.evaluation.target_tier import adopt_target
 from rllib_ordinal.rollout.collector import Collector
-from rllib_ordinal.settings import SETTINGS
 from rllib_ordinal.threads import torch_threads
+from rllib_ordinal.training import make_trainer
 from rllib_ordinal.training.progress import Progress, round_steps
-from rllib_ordinal.training.trainer import Trainer
 
 
 class LocalRun:
@@ -34,7 +34,7 @@ class LocalRun:
         gym_env_vectorize_mode: str = "auto",
         **settings: Any,
     ) -> None:
-        self.settings: Any = SETTINGS[algorithm].read(settings)
+        self.settings: Any = settings_class(algorithm, settings.get("criterion")).read(settings)
         self.spec = AgentSpec.from_env(
             algorithm,
             self.settings,
@@ -43,7 +43,7 @@ class LocalRun:
             env_config=env_config or {},
         )
         self.agent = Agent(self.spec, seed)
-        self.trainer, self.best_policy = Trainer(self.agent), BestPolicy()
+        self.trainer, self.best_policy = make_trainer(self.agent), BestPolicy()
         self.progress = Progress(self.spec, seed)
         pool = self.spec.pool(num_envs_per_env_runner, mode=gym_env_vectorize_mode)
         self.collector = Collector(self.agent, pool)

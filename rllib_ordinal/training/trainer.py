@@ -1,7 +1,7 @@
 """The learning half of the loop: rows in, updated weights out."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,38 +10,36 @@ from rllib_ordinal import streams
 from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.arrays import masked
 from rllib_ordinal.data.batch import FIRST, Batch
+from rllib_ordinal.data.endings import Endings
 from rllib_ordinal.data.replay import ReplayBuffer
-from rllib_ordinal.learners.endings import Endings
-from rllib_ordinal.learners.network import NetworkFitter
-from rllib_ordinal.learners.table import TableFitter
+from rllib_ordinal.learners.network import NetworkLearner
+from rllib_ordinal.learners.table import TableLearner
 from rllib_ordinal.settings import scheduled
+
+GROWTH = 1.25  # of the experience, after which what was fitted to it is reviewed at any cost
 
 
 class Trainer:
-    """Stores each round's rows and makes the updates that they pay for.
+    """Stores each round's batch, and has the `learner` make the updates that it pays for.
 
-    Each of several `learners` has all rows and draws its own batches; `average` joins their
-    gradients.
+    Each of several `learners` has all steps, and draws its own batches by its `rank`.
     """
 
-    def __init__(
-        self, agent: Agent, rank: int = 0, learners: int = 1, average: Callable | None = None
-    ) -> None:
+    learner: NetworkLearner | TableLearner
+
+    def __init__(self, agent: Agent, rank: int = 0, learners: int = 1) -> None:
         self.agent, self._rank, self._learners = agent, rank, learners
-        self._settings = settings = agent.spec.settings
-        device = getattr(agent.model, "device", None)
+        spec, device = agent.spec, getattr(agent.model, "device", None)
+        self._settings = spec.settings
         self.replay = ReplayBuffer(
             agent.observations,
             agent.actions.count,
-            settings.replay_buffer_config,
+            spec.settings.replay_buffer_config,
             device if device is not None and device.type != "cpu" else None,
+            notes_stays=not spec.settings.tabular,
         )
-        self.endings = Endings(agent, self.replay)
-        self.fitter: Any = (
-            TableFitter(agent, self.replay, self.endings)
-            if settings.tabular
-            else NetworkFitter(agent, self.replay, self.endings, average)
-        )
+        stated = spec.tiers is not None and spec.tiers.ranks_timeouts
+        self.endings = Endings(agent.criterion, self.replay, stated, spec.time_limit)
         self.steps = self.updates = self.rounds = 0
         self._owed = 0.0
 
@@ -49,28 +47,35 @@ class Trainer:
     def lr(self) -> float:
         return scheduled(1.0 if self._settings.lr is None else self._settings.lr, self.steps)
 
-    def learn(self, rows: Batch, seed: int) -> None:
-        settings, replay, model = self._settings, self.replay, self.agent.model
-        fresh = replay.add(rows)
-        ids = np.arange(replay.end - len(rows.step_type), replay.end)
-        model.observe(replay.observations(ids))
-        self.agent.criterion.prepare(step := rows.step(rows.step_type != FIRST))
+    def learn(self, batch: Batch, seed: int) -> None:
+        settings, replay, first = self._settings, self.replay, batch.step_type == FIRST
+        fresh = replay.add(batch)
+        ids = np.arange(replay.end - len(first), replay.end)
+        self.agent.criterion.prepare(step := batch.step(~first))
         self.endings.observe(fresh)
-        self.fitter.observe(fresh)
+        self._observe(ids, fresh)
         self.steps += len(fresh)
         self.rounds += 1
         warm = replay.steps_added - settings.num_steps_sampled_before_learning_starts
         # A table's warm-up holds back only replay.
         if len(fresh) and (warm > 0 or settings.tabular):
-            batch = settings.train_batch_size_per_learner * self._learners
+            size = settings.train_batch_size_per_learner * self._learners
             intensity = settings.training_intensity
-            rate = 1 / len(fresh) if intensity is None else intensity / batch
+            rate = 1 / len(fresh) if intensity is None else intensity / size
             updates, self._owed = divmod(
                 self._owed + rate * min(max(warm, 0), len(fresh)) + 1e-9, 1
             )
             rng = streams.stream(seed, streams.LEARNER, self._rank, self.rounds)
-            self.updates += self.fitter.learn(fresh, int(updates), rate, self.lr, rng)
-        self.agent.criterion.observe(step, lambda: self._values(ids[rows.step_type == FIRST]))
+            self.updates += self._train(fresh, int(updates), rate, rng)
+        self.agent.criterion.observe(step, lambda: self._values(ids[first]))
+
+    def _observe(self, ids: np.ndarray, fresh: np.ndarray) -> None:
+        """Sees each round's rows `ids`, of which `fresh` are steps, also before learning starts."""
+        raise NotImplementedError
+
+    def _train(self, fresh: np.ndarray, updates: int, rate: float, rng: np.random.Generator) -> int:
+        """Makes `updates`, of which there are `rate` to an env step. Gives the number made."""
+        raise NotImplementedError
 
     def _values(self, ids: np.ndarray) -> np.ndarray:
         if not len(ids):
@@ -91,7 +96,7 @@ class Trainer:
         return float(margins.mean()) if len(margins) else math.nan
 
     def metrics(self) -> dict[str, float]:
-        own = {"td_error": self.fitter.error, "learning_rate": self.lr}
+        own = {"td_error": self.learner.error, "learning_rate": self.lr}
         return own | self.agent.criterion.metrics()
 
     def get_state(self) -> dict[str, Any]:
@@ -101,11 +106,11 @@ class Trainer:
             "owed": self._owed,
             "rows": self.replay.end,
             "endings": self.endings.get_state(),
-            "fitter": self.fitter.get_state(),
+            "fitter": self.learner.get_state(),
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.rounds = state["steps"], state["updates"], state["rounds"]
         self._owed = state["owed"]
         self.endings.set_state(state.get("endings", {}))
-        self.fitter.set_state(state["fitter"])
+        self.learner.set_state(state["fitter"])

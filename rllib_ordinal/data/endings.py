@@ -1,12 +1,10 @@
 """What the steps so far show about how episodes end."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rllib_ordinal.agent.agent import Agent
-from rllib_ordinal.criteria.base import Step
+from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.data.batch import STEP, TRUNCATED
 from rllib_ordinal.data.replay import ReplayBuffer
 
@@ -34,30 +32,31 @@ class Endings:
         "_counts",
     )
 
-    def __init__(self, agent: Agent, replay: ReplayBuffer) -> None:
-        self._agent, self._replay, spec = agent, replay, agent.spec
-        self._episodic = spec.settings.episodic
-        self._optimistic = spec.settings.optimistic_start
-        stated = spec.tiers is not None and spec.tiers.ranks_timeouts
-        self.ranked = self._episodic or (stated and agent.criterion.reads_tiers)
-        self.horizon = (self.ranked and spec.time_limit) or 0
+    def __init__(
+        self, criterion: Criterion, replay: ReplayBuffer, stated: bool, time_limit: int | None
+    ) -> None:
+        """`stated` is whether the tiers rank time-outs in so many words."""
+        self._criterion, self._replay, self._time_limit = criterion, replay, time_limit or 0
+        self._episodic = criterion.settings.episodic
+        self.ranked = self._episodic or (stated and criterion.reads_tiers)
+        self.horizon = self._time_limit * self.ranked
         self.loops = False
-        """For a quantile learner with no horizon, whether an episode can go round in circles."""
+        """For a quantile network with no horizon, whether an episode can go round in circles."""
         self._longest = self._at_longest = 0
         self._timeouts = np.zeros(2, np.int64)  # at the greatest length, and in all
         self._first = np.zeros(2, np.int64)  # steps and episodes
-        self._counts = np.zeros((2, len(spec.tier_names)), np.int64)  # going on; timed out
+        self._counts = np.zeros((2, len(criterion.tier_names)), np.int64)  # going on; timed out
 
     def observe(self, ids: np.ndarray) -> None:
         if not len(ids):
             return
-        kind, elapsed = (self._replay.column(name, ids) for name in ("kind", "elapsed"))
-        timed_out = kind == TRUNCATED
-        if not self.ranked and self._agent.criterion.reads_tiers:
-            self._count(self._replay.column("tier", ids), [kind == STEP, timed_out])
+        step_type, elapsed = (self._replay.column(name, ids) for name in ("step_type", "elapsed"))
+        timed_out = step_type == TRUNCATED
+        if not self.ranked and self._criterion.reads_tiers:
+            self._count(self._replay.column("tier", ids), [step_type == STEP, timed_out])
         self._find_horizon(elapsed, timed_out)
-        if self._episodic and not (self.loops or self.horizon):
-            self._look_for_loops(ids, kind)
+        if self._episodic and not (self.loops or self.horizon or self._criterion.settings.tabular):
+            self._look_for_loops(ids, step_type)
 
     def _find_horizon(self, elapsed: np.ndarray, timed_out: np.ndarray) -> None:
         """`truncated` may also mean that a boundary was crossed, at any length."""
@@ -70,7 +69,7 @@ class Endings:
         hazard = (everywhere - hits) / max(self._replay.steps_added, everywhere, 1)
         found = hits >= _AT_LIMIT and hazard**self._at_longest < _BY_CHANCE
         if self.ranked and (found or self.horizon < self._longest):
-            self.horizon = self._longest if found else self._agent.spec.time_limit or 0
+            self.horizon = self._longest if found else self._time_limit
 
     def _count(self, tier: np.ndarray, groups: list[np.ndarray]) -> None:
         self._counts += [
@@ -80,25 +79,20 @@ class Endings:
         own = (self._counts[1] >= _IN_TIER) & (timed_out > 10 * going_on)
         self.ranked = bool(own.any() and going_on.any())
 
-    def _look_for_loops(self, ids: np.ndarray, kind: np.ndarray) -> None:
+    def _look_for_loops(self, ids: np.ndarray, step_type: np.ndarray) -> None:
         """An observation soon comes back, or an episode lasts unusually long."""
         if self._first[0] < _FIRST_STEPS:
-            self._first += np.array([len(kind), np.count_nonzero(kind > STEP)])
+            self._first += np.array([len(step_type), np.count_nonzero(step_type > STEP)])
         self.loops = self._longest > 20 + 8 * self._first[0] / max(self._first[1], 1)
-        self.loops |= bool(self._replay.circled(ids[kind == STEP]).any())
+        self.loops |= bool(self._replay.circled(ids[step_type == STEP]).any())
 
-    def step(self, step: Step, unknown: Any) -> Step:
-        """`step`, with the time-outs that end an episode marked as terminated.
+    def ends(self, unknown: Callable[[], np.ndarray]) -> np.ndarray | bool:
+        """Whether time-outs end their episodes.
 
-        One that is not ranked ends it too where nothing is known of the state that it leads to:
-        `unknown(places)` says so for those places among the steps. It would keep its optimistic
-        start, since nobody acts there.
+        One that is not ranked does where nothing is known of the state that it leads to, which
+        `unknown` says. That state would keep its optimistic start, since nobody acts there.
         """
-        if self._episodic or not len(places := np.flatnonzero(step.truncated)):
-            return step
-        terminated = step.terminated.copy()
-        terminated[places] = self.ranked or (self._optimistic and unknown(places))
-        return step._replace(terminated=terminated)
+        return self.ranked or (self._criterion.settings.optimistic_start and unknown())
 
     def get_state(self) -> dict[str, np.ndarray]:
         return {name: np.array(getattr(self, name)) for name in self._SAVED}

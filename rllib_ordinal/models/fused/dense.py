@@ -8,9 +8,9 @@ from threading import get_ident
 import numpy as np
 from torch import Tensor
 
-from rllib_ordinal.models import kernels
-from rllib_ordinal.models.dense import Dense, duel
-from rllib_ordinal.models.trunk import HalvedProduct, IndexedProduct, Product, Trunk, multiply
+from rllib_ordinal.models.dense import Dense, duel, paired
+from rllib_ordinal.models.fused import kernels
+from rllib_ordinal.models.fused.trunk import Bf16Product, IndexedProduct, Product, Trunk, multiply
 
 _LARGE = 2**21  # multiplications from which a bfloat16 product repays its start
 
@@ -18,8 +18,8 @@ _LARGE = 2**21  # multiplications from which a bfloat16 product repays its start
 class Views:
     """Weights, or their gradients, as arrays for each separate network or for the one."""
 
-    def __init__(self, dense: Dense, flat: Tensor) -> None:
-        self.flat, layers = flat.numpy(), dense.layers(flat[: dense.size])
+    def __init__(self, dense: Dense, tensors: list[Tensor]) -> None:
+        layers = paired([tensor.detach() for tensor in tensors[: len(dense.tensors)]])
         networks = [layers]
         if dense.shape.separate_networks:
             networks = [[(w[index], b[index]) for w, b in layers] for index in range(dense.heads)]
@@ -32,35 +32,35 @@ class Views:
         ]
 
 
-class CompiledDense:
-    """Computes with the weights in `flat` as they are at the time of each call.
+class FusedDense:
+    """Computes with the weights of `dense` as they are at the time of each call.
 
     `numbers` says that the input is indexed, as `Features` gives it, and how many numbers lead.
-    Where a call asks for `halves`, products between hidden layers are in bfloat16 if they are
+    Where a call asks for `bf16`, products between hidden layers are in bfloat16 if they are
     large at the training `batch` size. Observations, and the heads that tell near actions apart,
     keep their precision.
     """
 
-    def __init__(self, dense: Dense, flat: Tensor, batch: int, numbers: int | None) -> None:
-        self._dense, self.weights = dense, Views(dense, flat)
+    def __init__(self, dense: Dense, batch: int, numbers: int | None) -> None:
+        self._dense, self.weights = dense, Views(dense, list(dense.tensors))
         first: Callable = Product if numbers is None else partial(IndexedProduct, numbers=numbers)
         large = [batch * inputs * size >= _LARGE for inputs, size in pairwise(dense.sizes)]
         networks = self.weights.trunks
 
         # Each thread has buffers of its own, since a server may call from several.
         @lru_cache(64)
-        def trunks(thread: int, rows: int, halves: bool) -> list[Trunk]:
+        def trunks(thread: int, rows: int, bf16: bool) -> list[Trunk]:
             products = [
-                (HalvedProduct if halves and is_large else Product) if index else first
+                (Bf16Product if bf16 and is_large else Product) if index else first
                 for index, is_large in enumerate(large)
             ]
             return [Trunk(own, products, dense.shape, rows) for own in networks]
 
         self._trunks = trunks
 
-    def outputs(self, x: np.ndarray, halves: bool) -> np.ndarray:
+    def outputs(self, x: np.ndarray, bf16: bool) -> np.ndarray:
         """Every action's outputs [A, W, B]."""
-        dense, trunks = self._dense, self._trunks(get_ident(), len(x), halves)
+        dense, trunks = self._dense, self._trunks(get_ident(), len(x), bf16)
         outputs = np.empty((len(trunks), dense.heads * dense.width // len(trunks), len(x)), "f")
         for index, (weight, bias) in enumerate(self.weights.last):
             own = outputs[index]
@@ -70,14 +70,14 @@ class CompiledDense:
         return duel(outputs) if dense.dueling else outputs
 
     def taken(
-        self, x: np.ndarray, actions: np.ndarray, halves: bool, tape: list | None = None
+        self, x: np.ndarray, actions: np.ndarray, bf16: bool, tape: list | None = None
     ) -> np.ndarray:
         """The outputs [1, W, B] of each row's own action, at a cost that others do not add to.
 
         What `backward` needs is appended to `tape`, and lasts until this thread's next call.
         """
         outputs = np.empty((1, self._dense.width, len(x)), np.float32)
-        for index, trunk in enumerate(self._trunks(get_ident(), len(x), halves)):
+        for index, trunk in enumerate(self._trunks(get_ident(), len(x), bf16)):
             heads = self.weights.heads[index]
             weight, bias = map(duel, heads) if self._dense.dueling else heads
             own = x if tape is None else x.copy()  # it may make way for its gradient
@@ -87,12 +87,14 @@ class CompiledDense:
                 tape.append((trunk, own, hidden, weight, actions))
         return outputs
 
-    def backward(self, tape: list, behind: np.ndarray, gradients: Views, to_input: bool) -> None:
-        """Fills `gradients` from the one [W, B] `behind` `taken`."""
+    def backward(
+        self, tape: list, grad_output: np.ndarray, gradients: Views, to_input: bool
+    ) -> None:
+        """Fills `gradients` from the `grad_output` [W, B] of `taken`."""
         for index, (trunk, _, hidden, weight, actions) in enumerate(tape):
             heads = gradients.heads[index]
             advantages = [each[1:] for each in heads] if self._dense.dueling else heads
-            kernels.taken_back(hidden, weight, actions, index, behind, *advantages)
+            kernels.taken_back(hidden, weight, actions, index, grad_output, *advantages)
             for gradient in heads if self._dense.dueling else ():
                 np.add.reduce(gradient[1:], out=gradient[0])
                 gradient[1:] -= gradient[0] / (len(gradient) - 1)

@@ -14,11 +14,12 @@ import torch
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
-from rllib_ordinal.models import kernels
-from rllib_ordinal.models.dense import ACTIVATIONS, Layers
+from rllib_ordinal.models.dense import ACTIVATIONS, NORM_EPSILON, Layers
+from rllib_ordinal.models.fused import kernels
+from rllib_ordinal.settings import NetworkShape
 
 _UNTHREADED = 2**13  # multiplications that numpy starts no thread for
-# The activations that the kernel leaves to torch: their gradient, from the one behind them and
+# The activations that the kernel leaves to torch: their gradient, from that of their output and
 # from their input and output.
 _SLOPES: dict[Any, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     ACTIVATIONS["tanh"]: lambda g, x, y: torch.ops.aten.tanh_backward.default(g, y),
@@ -38,13 +39,13 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 @cache
-def has_bfloat16() -> bool:
+def has_bf16() -> bool:
     """Whether the processor multiplies bfloat16 itself, at twice the rate of float32."""
     return get_host_cpu_features().get("avx512bf16", False)
 
 
-def _multiply_halves(a: Tensor, b: Tensor, out: Tensor) -> None:
-    if has_bfloat16():
+def _multiply_bf16(a: Tensor, b: Tensor, out: Tensor) -> None:
+    if has_bf16():
         torch.mm(a, b, out=out)
     else:  # the same sums; torch's own stand-in takes up to 30 times as long
         out.copy_(a.float() @ b.float())
@@ -54,16 +55,16 @@ class _Buffer:
     """One piece of memory as a `tensor`, as a kernel's `array` and as a product's `operand`."""
 
     @torch.inference_mode(False)  # it outlives the call that makes it
-    def __init__(self, rows: int, columns: int, halved: bool) -> None:
-        self.tensor = torch.empty(rows, columns, dtype=torch.bfloat16 if halved else torch.float32)
-        self.array = (self.tensor.view(torch.uint16) if halved else self.tensor).numpy()
-        self.operand: Any = self.tensor if halved else self.array
+    def __init__(self, rows: int, columns: int, bf16: bool) -> None:
+        self.tensor = torch.empty(rows, columns, dtype=torch.bfloat16 if bf16 else torch.float32)
+        self.array = (self.tensor.view(torch.uint16) if bf16 else self.tensor).numpy()
+        self.operand: Any = self.tensor if bf16 else self.array
 
 
 class Product:
-    """Multiplies by a layer's `weight` in float32. Its operands are `halved` or not."""
+    """Multiplies by a layer's `weight` in float32. Its operands are `bf16` or not."""
 
-    halved = False
+    bf16 = False
 
     def __init__(self, weight: np.ndarray) -> None:
         self._weight = weight
@@ -71,17 +72,17 @@ class Product:
     def forward(self, x: Any, out: Any) -> None:
         multiply(x, self._weight, out)
 
-    def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
+    def backward(self, x: Any, grad_output: Any, to_weight: np.ndarray, to_input: bool) -> None:
         """Fills `to_weight` and, if `to_input`, replaces `x` by its gradient."""
-        multiply(x.T, behind, to_weight)
+        multiply(x.T, grad_output, to_weight)
         if to_input:
-            multiply(behind, self._weight.T, x)
+            multiply(grad_output, self._weight.T, x)
 
 
-class HalvedProduct(Product):
+class Bf16Product(Product):
     """In bfloat16, with sums in float32."""
 
-    halved = True
+    bf16 = True
 
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__(weight)
@@ -91,11 +92,11 @@ class HalvedProduct(Product):
 
     def forward(self, x: Any, out: Any) -> None:
         kernels.convert(self._weight, self._rounded.array)
-        _multiply_halves(x, self._rounded.tensor, out)
+        _multiply_bf16(x, self._rounded.tensor, out)
 
-    def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
-        _multiply_halves(x.T, behind, self._to_rounded.tensor)
-        _multiply_halves(behind, self._transposed, x)
+    def backward(self, x: Any, grad_output: Any, to_weight: np.ndarray, to_input: bool) -> None:
+        _multiply_bf16(x.T, grad_output, self._to_rounded.tensor)
+        _multiply_bf16(grad_output, self._transposed, x)
         kernels.convert(self._to_rounded.array, to_weight)
 
 
@@ -109,22 +110,24 @@ class IndexedProduct(Product):
     def forward(self, x: Any, out: Any) -> None:
         kernels.indexed_product(x, self._numbers, self._weight, out)
 
-    def backward(self, x: Any, behind: Any, to_weight: np.ndarray, to_input: bool) -> None:
-        kernels.indexed_product_back(x, self._numbers, behind, to_weight)
+    def backward(self, x: Any, grad_output: Any, to_weight: np.ndarray, to_input: bool) -> None:
+        kernels.indexed_product_back(x, self._numbers, grad_output, to_weight)
 
 
 class _Layer:
-    def __init__(self, product: Product, bias: Tensor, shape: Any, rows: int, halved: bool) -> None:
-        """`halved` is what the next product wants."""
+    def __init__(
+        self, product: Product, bias: Tensor, shape: NetworkShape, rows: int, bf16: bool
+    ) -> None:
+        """`bf16` is what the next product wants."""
         self._product, size = product, bias.numel()
-        self._summed, self._out = _Buffer(rows, size, product.halved), _Buffer(rows, size, halved)
+        self._summed, self._out = _Buffer(rows, size, product.bf16), _Buffer(rows, size, bf16)
         self._curve = ACTIVATIONS[shape.fcnet_activation]
         self._slope = _SLOPES.get(self._curve)
         self._normed = _Buffer(rows, size, False) if self._slope else self._out
         self._arguments = (
             self._summed.array,
             bias.numpy()[0],
-            shape.fcnet_use_layernorm,
+            NORM_EPSILON * shape.fcnet_use_layernorm,
             0.0 if shape.fcnet_activation == "relu" else -math.inf,
             np.empty((rows, 2), np.float32),
         )
@@ -140,8 +143,8 @@ class _Layer:
 
     def backward(self, to_weight: np.ndarray, to_bias: np.ndarray, to_input: bool) -> None:
         if self._slope:
-            behind = self._out.tensor
-            behind.copy_(self._slope(behind.float(), self._normed.tensor, self._curved))
+            grad_output = self._out.tensor
+            grad_output.copy_(self._slope(grad_output.float(), self._normed.tensor, self._curved))
         kernels.activate_back(*self._arguments, self._out.array, to_bias)
         self._product.backward(self._input, self._summed.operand, to_weight, to_input)
 
@@ -152,12 +155,14 @@ class Trunk:
     Each gradient takes the place of the value that it belongs to, which spares the cache.
     """
 
-    def __init__(self, layers: Layers, products: list[Callable], shape: Any, rows: int) -> None:
+    def __init__(
+        self, layers: Layers, products: list[Callable], shape: NetworkShape, rows: int
+    ) -> None:
         made = [make(weight.numpy()) for make, (weight, _) in zip(products, layers, strict=True)]
-        onward = [product.halved for product in made[1:]] + [False]
+        onward = [product.bf16 for product in made[1:]] + [False]
         self._layers = [
-            _Layer(product, bias, shape, rows, halved)
-            for product, (_, bias), halved in zip(made, layers, onward, strict=False)
+            _Layer(product, bias, shape, rows, bf16)
+            for product, (_, bias), bf16 in zip(made, layers, onward, strict=False)
         ]
 
     def forward(self, x: np.ndarray) -> np.ndarray:

@@ -11,10 +11,8 @@ from numba import types
 from numba.extending import overload
 from numpy import float32, ndarray, uint16, uint32
 
-from rllib_ordinal.compiled import compiled, vectorised
+from rllib_ordinal.compiled import vectorised
 
-BETAS = (0.9, 0.999)
-NORM_EPSILON = 1e-5
 _ZERO, _ONE = float32(0), float32(1)
 _TINY = float32(1e-35)  # just above the denormal numbers, which many processors are slow on
 
@@ -63,29 +61,36 @@ def indexed_product(x: ndarray, numbers: int, weight: ndarray, out: ndarray) -> 
 
 
 @vectorised
-def indexed_product_back(x: ndarray, numbers: int, behind: ndarray, to_weight: ndarray) -> None:
-    """From the gradient `behind` `indexed_product`, the weight's."""
+def indexed_product_back(
+    x: ndarray, numbers: int, grad_output: ndarray, to_weight: ndarray
+) -> None:
+    """From the `grad_output` of `indexed_product`, the weight's."""
     to_weight.fill(0)
     for i in range(len(x)):
         for field in range(x.shape[1]):
             row, factor = (field, x[i, field]) if field < numbers else (int(x[i, field]), _ONE)
             place = to_weight[row]
             for j in range(len(place) * (row >= 0)):
-                place[j] += factor * behind[i, j]
+                place[j] += factor * grad_output[i, j]
 
 
 @vectorised
 def activate(
-    product: ndarray, bias: ndarray, normalise: bool, floor: float, moments: ndarray, out: ndarray
+    product: ndarray,
+    bias: ndarray,
+    norm_epsilon: float,
+    floor: float,
+    moments: ndarray,
+    out: ndarray,
 ) -> None:
     """Adds `bias` to `product` [B, H], normalises each row, and raises it to `floor`.
 
-    `moments` [B, 2] get what each row was shifted and scaled by.
+    A `norm_epsilon` of 0 normalises nothing. `moments` [B, 2] get each row's shift and scale.
     """
     rows, size = product.shape
     for i in range(rows):
         moments[i, 0], moments[i, 1] = 0, 1
-        if normalise:
+        if norm_epsilon:
             # Measuring from one of the entries keeps a large mean from swamping the variance.
             origin, total, squares = _read(product[i, 0]) + bias[0], _ZERO, _ZERO
             for j in range(size):
@@ -95,7 +100,7 @@ def activate(
             mean = total / float32(size)
             variance = abs(squares / float32(size) - mean * mean)
             moments[i, 0] = origin + mean
-            moments[i, 1] = _ONE / np.sqrt(variance + float32(NORM_EPSILON))
+            moments[i, 1] = _ONE / np.sqrt(variance + float32(norm_epsilon))
     for i in range(rows):
         shift, scale = moments[i, 0], moments[i, 1]
         for j in range(size):
@@ -107,27 +112,30 @@ def activate(
 def activate_back(
     product: ndarray,
     bias: ndarray,
-    normalise: bool,
+    norm_epsilon: float,
     floor: float,
     moments: ndarray,
-    behind: ndarray,
+    grad_output: ndarray,
     to_bias: ndarray,
 ) -> None:
-    """From the gradient `behind` `activate`, the bias's and, in its place, the product's."""
+    """From the `grad_output` of `activate`, the bias's and, in its place, the product's."""
     rows, size = product.shape
     for j in range(size):
         to_bias[j] = 0
     for i in range(rows):
         shift, scale, mean, along = moments[i, 0], moments[i, 1], _ZERO, _ZERO
-        if normalise:
+        if norm_epsilon:
             for j in range(size):
-                normed, g = (_read(product[i, j]) + bias[j] - shift) * scale, _read(behind[i, j])
+                normed, g = (
+                    (_read(product[i, j]) + bias[j] - shift) * scale,
+                    _read(grad_output[i, j]),
+                )
                 g = g if normed > float32(floor) else _ZERO
                 mean += g
                 along += g * normed
             mean, along = mean / float32(size), along / float32(size)
         for j in range(size):
-            normed, g = (_read(product[i, j]) + bias[j] - shift) * scale, _read(behind[i, j])
+            normed, g = (_read(product[i, j]) + bias[j] - shift) * scale, _read(grad_output[i, j])
             g = g if normed > float32(floor) else _ZERO
             g = (g - mean - normed * along) * scale
             product[i, j] = _entry(g, product.dtype)
@@ -155,42 +163,27 @@ def taken_back(
     weight: ndarray,
     actions: ndarray,
     first: int,
-    behind: ndarray,
+    grad_output: ndarray,
     to_weight: ndarray,
     to_bias: ndarray,
 ) -> None:
-    """From the gradient `behind` `taken`, the heads' and, in its place, that of `hidden`."""
+    """From the `grad_output` of `taken`, the heads' and, in its place, that of `hidden`."""
     to_weight.fill(0)
     to_bias.fill(0)
     for i in range(len(actions)):
         head = actions[i] - first
         width = weight.shape[1] if 0 <= head < len(weight) else 0
         for k in range(width):
-            g = behind[k, i]
+            g = grad_output[k, i]
             to_bias[head, k] += g
             for j in range(weight.shape[2]):
                 to_weight[head, k, j] += g * hidden[i, j]
         for j in range(weight.shape[2]):
             hidden[i, j] = 0
         for k in range(width):
-            g = behind[k, i]
+            g = grad_output[k, i]
             for j in range(weight.shape[2]):
                 hidden[i, j] += g * weight[head, k, j]
-
-
-@compiled
-def softmax(outputs: ndarray, out: ndarray) -> None:
-    """Over the W of [A, W, B]."""
-    for a in range(len(outputs)):
-        for i in range(outputs.shape[2]):
-            top, total = outputs[a, 0, i], _ZERO
-            for k in range(outputs.shape[1]):
-                top = max(top, outputs[a, k, i])
-            for k in range(outputs.shape[1]):
-                out[a, k, i] = np.exp(outputs[a, k, i] - top)
-                total += out[a, k, i]
-            for k in range(outputs.shape[1]):
-                out[a, k, i] /= total
 
 
 @vectorised
@@ -201,16 +194,18 @@ def adam(
     squares: ndarray,
     steps: ndarray,
     lr: float,
+    beta1: float,
+    beta2: float,
     epsilon: float,
 ) -> None:
     """A step of Adam (Kingma and Ba, 2015) on flat arrays; `steps` [1] counts them."""
     steps[0] += 1
-    size = float32(lr / (1 - BETAS[0] ** float(steps[0])))
-    unbias = float32((1 - BETAS[1] ** float(steps[0])) ** -0.5)
+    size = float32(lr / (1 - beta1 ** float(steps[0])))
+    unbias = float32((1 - beta2 ** float(steps[0])) ** -0.5)
     for i in range(len(weights)):
         g = gradient[i]
-        mean = means[i] + float32(1 - BETAS[0]) * (g - means[i])
-        square = squares[i] + float32(1 - BETAS[1]) * (g * g - squares[i])
+        mean = means[i] + float32(1 - beta1) * (g - means[i])
+        square = squares[i] + float32(1 - beta2) * (g * g - squares[i])
         means[i] = _ZERO if abs(mean) < _TINY else mean
         squares[i] = _ZERO if square < _TINY else square
         weights[i] -= size * mean / (np.sqrt(square) * unbias + float32(epsilon))

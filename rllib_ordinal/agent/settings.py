@@ -1,0 +1,148 @@
+"""Each algorithm's settings: those of its model, and those that its criteria declare."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, ClassVar, Literal
+
+from pydantic import StrictBool
+
+from rllib_ordinal import names
+from rllib_ordinal.criteria.avoid import Avoiding
+from rllib_ordinal.criteria.base import Criterion
+from rllib_ordinal.criteria.numeric import ChangedRewards, Numeric, NumericSettings
+from rllib_ordinal.criteria.ordinal import Ordinal, OrdinalSettings
+from rllib_ordinal.criteria.quantile import AllThresholds, ThresholdSettings
+from rllib_ordinal.criteria.two_timescale import TwoTimescale, TwoTimescaleSettings
+from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
+from rllib_ordinal.settings import (
+    Chance,
+    Class,
+    NetworkSettings,
+    Positive,
+    Schedule,
+    Settings,
+    Steps,
+    TableSettings,
+)
+
+
+class AlgorithmSettings(Settings):
+    criteria: ClassVar[tuple[type[Criterion], ...]]
+    """The built-in ones that `criterion` can name."""
+
+    @classmethod
+    def find_criterion(cls, given: Any) -> type[Criterion]:
+        """The class that `given` names or is: one of ours, or the user's."""
+        known = {str(each.name): each for each in cls.criteria}
+        try:
+            found = known.get(given) or names.find(given, Criterion)
+            if found.name in BUILT_IN.keys() - known.keys():
+                raise OrdinalError(f"{found.__name__} is for the other two algorithms.")
+        except OrdinalError as error:
+            hint = suggestion(given, known) or f" Built in: {', '.join(known)}."
+            raise SettingsError([Problem(("criterion",), f"{error}{hint}")]) from error
+        return found
+
+    @property
+    def criterion_class(self) -> type[Criterion]:
+        return self.find_criterion(self.criterion)
+
+    @property
+    def criterion_name(self) -> str | None:
+        """That of the built-in criterion which `criterion` names, is, or derives from."""
+        return self.criterion_class.name
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        with suppress(SettingsError):  # a name may not be importable until training starts
+            chosen = self.criterion_class
+            yield from chosen.conflicts(self)
+            seen = set(chosen.settings_class.model_fields)
+            for other in self.criteria if chosen.name else ():
+                keys = [key for key in other.settings_class.model_fields if key not in seen]
+                yield from self.idle(f"without criterion: {other.name}", *keys)
+                seen.update(keys)
+
+
+class _Stepwise(AlgorithmSettings, OrdinalSettings, NumericSettings):
+    episodic = False
+    criteria = (Ordinal, Numeric, ChangedRewards)
+    criterion: Class = "ordinal"
+    gamma: Chance = 0.99
+
+    @property
+    def criterion_class(self) -> type[Criterion]:
+        found = super().criterion_class
+        if not issubclass(found, Ordinal) or issubclass(found, Avoiding) or not self.avoid:
+            return found
+        return Avoiding if found is Ordinal else type(found.__name__, (Avoiding, found), {})
+
+
+class _Episodic(AlgorithmSettings, ThresholdSettings, TwoTimescaleSettings):
+    episodic = True
+    criteria = (AllThresholds, TwoTimescale)
+    criterion: Class = "all_thresholds"
+    gamma: Chance = 1.0
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        yield from self.quantile_conflicts()
+
+
+class OrdinalDQNSettings(NetworkSettings, _Stepwise):
+    n_step: Steps = 5
+    training_intensity: Positive | None = 16.0
+
+
+class OrdinalQLearningSettings(TableSettings, _Stepwise):
+    backup: Literal["q_learning", "sarsa"] = "q_learning"
+    sarsa_lambda: Chance = 0.0
+
+    @property
+    def on_policy(self) -> bool:
+        return self.backup == "sarsa"
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if not self.on_policy:
+            yield from self.idle("without backup: sarsa", "sarsa_lambda")
+        elif self.training_intensity != 0:
+            yield from self.idle("for SARSA, which is on-policy", "training_intensity")
+
+
+class QQLearningSettings(TableSettings, _Episodic):
+    return_resolution: Positive | None = None
+    epsilon: Schedule = 0.03
+
+    def conflicts(self) -> Iterator[Problem]:
+        yield from super().conflicts()
+        if self.return_tiers is None:
+            yield from self.idle("without return_tiers", "return_resolution")
+
+
+class DeepQQLearningSettings(NetworkSettings, _Episodic):
+    dueling: StrictBool = True
+
+
+BUILT_IN = {each.name: each for each in (*_Stepwise.criteria, *_Episodic.criteria)}
+SETTINGS: dict[str, type[AlgorithmSettings]] = {
+    "OrdinalDQN": OrdinalDQNSettings,
+    "OrdinalQLearning": OrdinalQLearningSettings,
+    "QQLearning": QQLearningSettings,
+    "DeepQQLearning": DeepQQLearningSettings,
+}
+
+
+def settings_class(algorithm: str, criterion: Any = None) -> type[AlgorithmSettings]:
+    """The algorithm's settings, with those that a user's own `criterion` declares."""
+    with suppress(SettingsError):
+        if isinstance(criterion, str | type):
+            own = SETTINGS[algorithm].find_criterion(criterion).settings_class
+            return _joined(SETTINGS[algorithm], own)
+    return SETTINGS[algorithm]
+
+
+@cache
+def _joined(base: type[AlgorithmSettings], own: type[Settings]) -> type[AlgorithmSettings]:
+    return base if issubclass(base, own) else type(base.__name__, (base, own), {})
