@@ -76,15 +76,15 @@ def test_settings_survive_the_trip_through_a_dict():
         .training(train_batch_size_per_learner=17, replay_buffer_config={"capacity": 999})
         .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[5]))
     )
-    settings = OrdinalDQNConfig().update_from_dict(config.to_dict()).survey().settings
-    assert settings == config.survey().settings
+    settings = OrdinalDQNConfig().update_from_dict(config.to_dict()).spec_from_env().settings
+    assert settings == config.spec_from_env().settings
     assert (settings.tiers, settings.train_batch_size_per_learner) == ([-1, 0], 17)
     assert (settings.network.fcnet_hiddens, settings.replay_buffer_config.capacity) == ([5], 999)
 
 
 def test_model_config_in_rllibs_other_forms():
     config = OrdinalDQNConfig().environment("Acrobot-v1", tiers=[-1, 0])
-    network = config.rl_module(model_config=DefaultModelConfig()).survey().settings.network
+    network = config.rl_module(model_config=DefaultModelConfig()).spec_from_env().settings.network
     assert (network.fcnet_hiddens, network.fcnet_activation) == ([256, 256], "tanh")
     grid = {"grid_search": [{"fcnet_hiddens": [3]}, {"fcnet_hiddens": [4]}]}
     assert config.rl_module(model_config=grid).to_dict()["_model_config"] == grid

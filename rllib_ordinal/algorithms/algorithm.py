@@ -68,10 +68,10 @@ class BaseAlgorithm(SavingAlgorithm):
             os.chdir(os.environ["TUNE_ORIG_WORKING_DIR"])
         seed = streams.fresh_seed() if config.seed is None else int(config.seed)
         self.config = config = config.copy(copy_frozen=False)
-        config.blueprint, config.weights_seed = config.survey(), seed
+        config.agent_spec, config.weights_seed = config.spec_from_env(), seed
         config.freeze()
         self._config_dict = config.to_dict()
-        self.progress = Progress(config.blueprint, seed, config.metrics_num_episodes_for_smoothing)
+        self.progress = Progress(config.agent_spec, seed, config.metrics_num_episodes_for_smoothing)
         self.best_policy = BestPolicy()
         self.evaluation: dict[str, Any] | None = None
         self._failures = self._failures_in_a_row = 0
@@ -164,9 +164,9 @@ class BaseAlgorithm(SavingAlgorithm):
 
     def _send(self, crew: RunnerGroup, most: float) -> None:
         config, runners = self.config, crew.present()
-        settings, envs = config.blueprint.settings, config.num_envs_per_env_runner
+        settings, envs = config.agent_spec.settings, config.num_envs_per_env_runner
         steps = round_steps(settings, envs, max(1, config.num_env_runners))
-        orders = self.progress.orders(steps if crew.remote else int(min(steps, most)))
+        orders = self.progress.request(steps if crew.remote else int(min(steps, most)))
         state = None if runners == [0] else self.env_runner.get_state()
         crew.send("sample_rows", dict.fromkeys(runners, (orders,)), state)
 
@@ -195,7 +195,7 @@ class BaseAlgorithm(SavingAlgorithm):
 
     def _warn_of_one_tier(self) -> None:
         self._warned, seen = True, np.flatnonzero(self.progress.tier_counts)
-        names = self.config.blueprint.tier_names
+        names = self.config.agent_spec.tier_names
         if len(seen) == 1 and len(names) > 1:
             logger.warning(
                 "All steps so far were graded %r, so all actions tie. Check the tiers, or explore "

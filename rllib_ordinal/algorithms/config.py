@@ -64,6 +64,8 @@ class BaseConfig(AlgorithmConfig):
     algorithm: ClassVar[str]
     algorithm_class: ClassVar[Callable[[], type]]
     """Set by the algorithm that names this as its `config_class`."""
+    agent_spec: AgentSpec | None = None
+    """Set on an algorithm's own copy, for its runners and learners. It is never stored."""
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or type(self).algorithm_class())
@@ -78,9 +80,8 @@ class BaseConfig(AlgorithmConfig):
         self.restart_failed_sub_environments = True
         self.num_consecutive_env_runner_failures_tolerance = 10
         self.episodes_to_numpy = self.log_sys_usage = False
-        self.blueprint: AgentSpec | None = None
-        """Set on an algorithm's own copy, for its runners and learners."""
         self.weights_seed = 0
+        self.blueprint = None  # unused, but `Tuner.restore` wants the keys that it has stored
 
     @classmethod
     def _settings_class(cls) -> type[Settings]:
@@ -189,7 +190,7 @@ class BaseConfig(AlgorithmConfig):
     def to_dict(self) -> dict[str, Any]:
         """What Tune and the results store, so a secret in it gives way to a reference."""
         settings = credentials.concealed(self._as_given())
-        if self.blueprint is None:  # a running algorithm has offered its own already
+        if self.agent_spec is None:  # a running algorithm has offered its own already
             secret_sharing.offer(settings)
         return settings
 
@@ -207,7 +208,8 @@ class BaseConfig(AlgorithmConfig):
 
     def _without_run(self) -> Self:
         plain: Any = copy.copy(self)
-        vars(plain).update(blueprint=None, weights_seed=0)
+        vars(plain).update(weights_seed=0)
+        vars(plain).pop("agent_spec", None)
         return plain
 
     @property
@@ -226,15 +228,15 @@ class BaseConfig(AlgorithmConfig):
         It asks nothing more of Ray, so a forked process can call it.
         """
         secret_sharing.receive(vars(self))
-        if self.blueprint:
-            secret_sharing.receive({"wrappers": self.blueprint.settings.wrappers})
+        if self.agent_spec:
+            secret_sharing.receive({"wrappers": self.agent_spec.settings.wrappers})
         env, config = compat.registered_env(self.env), dict(self.env_config)
         if self.gym_env_vectorize_mode in ("vector_entry_point", _VECTOR) and callable(env):
             config["num_envs"] = self.num_envs_per_env_runner
         context = partial(EnvContext, config, worker_index, num_workers=self.num_env_runners)
         return lambda index: make_env(env, context(index))
 
-    def survey(self) -> AgentSpec:
+    def spec_from_env(self) -> AgentSpec:
         """Makes one environment, to learn its spaces, tiers, mask and time limit."""
         stored = self.without_secrets()  # every module's checkpoint holds the spec
         secret_sharing.offer(vars(stored))
@@ -253,11 +255,11 @@ class BaseConfig(AlgorithmConfig):
 
     def result_keys(self) -> set[str]:
         """The keys that results will have, as "a/b". Raises what building would raise."""
-        trainer = make_trainer(Agent(self.survey()))
+        trainer = make_trainer(Agent(self.spec_from_env()))
         return set(flatten_dict(results.blank(trainer)))
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        model = {"spec": self.blueprint or self.survey(), "seed": self.weights_seed}
+        model = {"spec": self.agent_spec or self.spec_from_env(), "seed": self.weights_seed}
         return RLModuleSpec(policy_class(self._settings_class()), model_config=model)
 
     def get_default_learner_class(self) -> type:

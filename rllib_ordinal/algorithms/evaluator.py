@@ -17,13 +17,13 @@ class Evaluator:
 
     def __init__(
         self,
-        crew: RunnerGroup,
+        runners: RunnerGroup,
         config: Any,
         seed: int,
         turn: int = 0,
         connectors: dict[str, Any] | None = None,
     ) -> None:
-        self.crew, self._config, self.seed, self.turn = crew, config, seed, turn
+        self.runners, self._config, self.seed, self.turn = runners, config, seed, turn
         self._connectors = connectors or {}
         self.outcomes: list[Outcome] = []
         """Every answer's failure and metrics."""
@@ -34,16 +34,18 @@ class Evaluator:
         return gather(partial(self._attempt, weights), count, tolerance)
 
     def _attempt(self, weights: Weights | None, count: int) -> Episodes:
-        crew, config = self.crew, self._config
-        runners = crew.present()[:count]
-        if runners != [0]:  # a time-out then costs, and waits for, one episode of each environment
-            count = min(count, len(runners) * config.num_envs_per_env_runner)
+        runners, config = self.runners, self._config
+        ids = runners.present()[:count]
+        if ids != [0]:  # a time-out then costs, and waits for, one episode of each environment
+            count = min(count, len(ids) * config.num_envs_per_env_runner)
         self.turn += 1
-        shares = {runner: (count + i) // len(runners) for i, runner in enumerate(runners)}
+        shares = {runner: (count + i) // len(ids) for i, runner in enumerate(ids)}
         rest = (self.seed, self.turn, weights is None)
         state = self._connectors | ({} if weights is None else {COMPONENT_RL_MODULE: weights})
-        crew.send("evaluate", {runner: (share, *rest) for runner, share in shares.items()}, state)
-        outcomes = crew.collect(config.evaluation_sample_timeout_s)
+        runners.send(
+            "evaluate", {runner: (share, *rest) for runner, share in shares.items()}, state
+        )
+        outcomes = runners.collect(config.evaluation_sample_timeout_s)
         self.outcomes += [outcome._replace(data=None) for outcome in outcomes]
         pairs = zip(outcomes, shares.values(), strict=True)
         return Episodes.join([outcome.data or lost(share) for outcome, share in pairs])

@@ -47,7 +47,7 @@ class Finalist:
     config: Any
 
     def __post_init__(self) -> None:
-        self.config.blueprint = self.config.survey()
+        self.config.agent_spec = self.config.spec_from_env()
 
 
 @dataclass
@@ -117,7 +117,7 @@ class Finals:
 
     def _enter(self, finalist: Finalist, steps: float, last_too: bool) -> list[Placing]:
         """The trial's last policy, unless the one that has looked best beats it on new episodes."""
-        spec, saved = finalist.config.blueprint, finalist.saved
+        spec, saved = finalist.config.agent_spec, finalist.saved
         criterion = spec.settings.criterion_class(spec.tier_names, spec.settings)
         last, now = _read(saved.checkpoint.folder / checkpoints.POLICY)
         play, champion = partial(self._play, finalist), BestPolicy()
@@ -181,8 +181,10 @@ class Finals:
             self.close()
         if finalist not in self._evaluators:
             config = finalist.config.get_evaluation_config_object()
-            crew = RunnerGroup(compat.runner_group(config=config), config, on_return=lambda _: None)
-            self._evaluators[finalist] = Evaluator(crew, config, 0)
+            runners = RunnerGroup(
+                compat.runner_group(config=config), config, on_return=lambda _: None
+            )
+            self._evaluators[finalist] = Evaluator(runners, config, 0)
         self._playing, evaluator = finalist, self._evaluators[finalist]
         evaluator.seed, evaluator.turn = self._seed() if seed is None else seed, 0
         started = time.perf_counter()
@@ -198,16 +200,16 @@ class Finals:
 
     def close(self) -> None:
         if self._playing:
-            crew = self._evaluators[self._playing].crew
-            crew.group.stop()
-            if crew.remote:  # a local runner makes its environments again when it is next asked
+            runners = self._evaluators[self._playing].runners
+            runners.group.stop()
+            if runners.remote:  # a local runner makes its environments again when it is next asked
                 del self._evaluators[self._playing]
             self._playing = None
 
 
 def store(placing: Placing) -> None:
     """Writes the policy that `load_policy` gives for the trial from now on."""
-    saved, spec = placing.finalist.saved, placing.finalist.config.blueprint
+    saved, spec = placing.finalist.saved, placing.finalist.config.agent_spec
     details = {"score": placing.score, "steps": placing.steps, JUDGED: saved.saved_at}
     stored.save(saved.folder / checkpoints.BEST_POLICY, spec, placing.entrant.weights, details)
 

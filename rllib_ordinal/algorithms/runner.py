@@ -54,7 +54,7 @@ class ColumnRunner(SingleAgentEnvRunner):
         self.stop()
         config = self.config
         self._episodes = config.uses_episodes
-        spec = config.blueprint or config.survey()
+        spec = config.agent_spec or config.spec_from_env()
         self._spec = replace(spec, env=config.env, env_config=config.env_config)
         mode = getattr(config.gym_env_vectorize_mode, "value", config.gym_env_vectorize_mode)
         if mode == "auto" and (self._episodes or compat.is_registered(config.env)):

@@ -57,7 +57,7 @@ class LocalRun:
         with torch_threads(self.settings):
             while progress.steps < until:
                 rows = self.collector.sample(
-                    progress.orders(min(self._round, until - progress.steps))
+                    progress.request(min(self._round, until - progress.steps))
                 )
                 ended.append(progress.add(rows))
                 self.trainer.learn(rows, progress.seed)

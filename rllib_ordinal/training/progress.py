@@ -1,4 +1,4 @@
-"""A run's counters and episode statistics, and the orders for its next round."""
+"""A run's counters and episode statistics, and the request for its next round."""
 
 import math
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ class Progress:
         by_steps = self._settings.epsilon_unit == "steps"
         return scheduled(self._settings.epsilon, self.steps if by_steps else self.episodes)
 
-    def orders(self, steps: int) -> SampleRequest:
+    def request(self, steps: int) -> SampleRequest:
         restart, self._restart = self._restart, False
         self.turn += 1
         return SampleRequest(self.seed, self.turn, steps, self.epsilon, restart)

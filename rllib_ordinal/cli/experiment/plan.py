@@ -94,7 +94,7 @@ class Plan:
             raise OrdinalError(f"{checkpoint} is not a complete checkpoint folder.")
         if not self.ours:
             return stock.require_algorithm(checkpoint, self.algorithm)
-        spec = self.algorithm.get_default_config().update_from_dict(config).survey()
+        spec = self.algorithm.get_default_config().update_from_dict(config).spec_from_env()
         now = dict(same_problem.description(spec))
         if spec.connectors:  # what they make of the space shows only in the trial
             del now["observation_space"]
