@@ -2,11 +2,30 @@
 
 import difflib
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 
 class OrdinalError(ValueError):
     """Bad input: a setting, an environment or a stored file."""
+
+
+class EnvError(RuntimeError):
+    """An environment raised `cause`. Such a failure, and no other, is counted and outlived."""
+
+    def __init__(self, cause: Exception, data: Any = None) -> None:
+        super().__init__(cause)
+        self.cause = self.__cause__ = cause
+        self.data = data
+        """What had been played until then, if anything."""
+
+
+class env_errors(AbstractContextManager):
+    """Around a call of an environment: turns what it raises into an `EnvError`."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, OrdinalError):
+            raise EnvError(error)
 
 
 class Problem(NamedTuple):

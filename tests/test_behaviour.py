@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from ray.rllib.env import MultiAgentEnv
 from torch import nn
 from worlds import ALGORITHMS, CARTPOLE, NETWORK_SPACES, NETWORKS, SPACES, Cue, assert_same, trained
 
@@ -138,10 +139,6 @@ def spoiled(observation=None, reward=0, info=None, reset_info=None, **attributes
             return observation or [0], reward, True, False, info or {}
 
     return type("Spoiled", (Spoiled,), attributes)
-
-
-class MultiAgentEnv(gym.Env):
-    pass
 
 
 @every

@@ -10,10 +10,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from worlds import CARTPOLE, Counter, Cue
 
 from rllib_ordinal import OrdinalError
-from rllib_ordinal.agent.spec import SAME_AS_VECTOR
 from rllib_ordinal.data import postprocessing
 from rllib_ordinal.data.priorities import Priorities
 from rllib_ordinal.data.replay import ReplayBuffer
+from rllib_ordinal.rollout.factory import SAME_AS_VECTOR
 from rllib_ordinal.training.local import LocalRun
 
 RNG = np.random.default_rng(0)

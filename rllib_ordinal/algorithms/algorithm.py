@@ -21,7 +21,7 @@ from ray.tune.utils import merge_dicts
 from rllib_ordinal import streams
 from rllib_ordinal.algorithms import compat, results
 from rllib_ordinal.algorithms.evaluator import Evaluator
-from rllib_ordinal.algorithms.runner import Outcome
+from rllib_ordinal.algorithms.runner import RunnerResult
 from rllib_ordinal.algorithms.runner_group import RunnerGroup
 from rllib_ordinal.algorithms.saving import SavingAlgorithm
 from rllib_ordinal.analysis.summary import as_results, summarise
@@ -170,7 +170,7 @@ class BaseAlgorithm(SavingAlgorithm):
         state = None if runners == [0] else self.env_runner.get_state()
         crew.send("sample_rows", dict.fromkeys(runners, (orders,)), state)
 
-    def _note(self, outcomes: list[Outcome], key: Any) -> list[str]:
+    def _note(self, outcomes: list[RunnerResult], key: Any) -> list[str]:
         """Takes over the runners' metrics, and gives their failures."""
         if metrics := [outcome.metrics for outcome in outcomes if outcome.metrics]:
             self.metrics.aggregate(metrics, key=key)

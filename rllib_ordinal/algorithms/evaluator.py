@@ -5,7 +5,7 @@ from typing import Any
 
 from ray.rllib.core import COMPONENT_RL_MODULE
 
-from rllib_ordinal.algorithms.runner import Outcome
+from rllib_ordinal.algorithms.runner import RunnerResult
 from rllib_ordinal.algorithms.runner_group import RunnerGroup
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.evaluation.budget import Weights
@@ -25,7 +25,7 @@ class Evaluator:
     ) -> None:
         self.runners, self._config, self.seed, self.turn = runners, config, seed, turn
         self._connectors = connectors or {}
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[RunnerResult] = []
         """Every answer's failure and metrics."""
 
     def play(self, weights: Weights | None, count: int) -> Episodes:

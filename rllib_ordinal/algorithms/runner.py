@@ -1,6 +1,8 @@
-"""The env runner: it returns columns, and keeps per-step work out of the framework."""
+"""The env runner: it returns batches, and keeps per-step work out of the framework."""
 
+import logging
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,7 +10,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers.vector import DictInfoToList
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE
 from ray.rllib.env.env_context import EnvContext
@@ -16,27 +17,30 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_ordinal import streams
 from rllib_ordinal.algorithms import compat
-from rllib_ordinal.algorithms.episodes import EpisodeReader, StepCounter
+from rllib_ordinal.algorithms.episodes import EpisodeReader, PoolEnv
+from rllib_ordinal.credentials import scrubbed
 from rllib_ordinal.criteria.base import Episodes
-from rllib_ordinal.envs.lanes import keep_infos
-from rllib_ordinal.envs.pool import NativePool
-from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.data.batch import Batch
+from rllib_ordinal.errors import EnvError, OrdinalError, env_errors
 from rllib_ordinal.evaluation.episodes import episode_cap, lost, play, whole_episodes
-from rllib_ordinal.rollout.collector import LANES_PER_WORKER, Collector, SampleRequest
+from rllib_ordinal.rollout.collector import ENVS_PER_WORKER, Collector, SampleRequest
 from rllib_ordinal.rollout.exploration import Explorer
+from rllib_ordinal.rollout.factory import make_pool
+from rllib_ordinal.rollout.pool import MemberPool
 from rllib_ordinal.threads import torch_threads
 
-# An error that came through none of these is not the environment's, and is never retried.
-_ENVIRONMENT_CALLS = {"make_env", "reset", "step", "_try_env_step"}
+logger = logging.getLogger(__name__)
 
 
-class Outcome(NamedTuple):
+class RunnerResult(NamedTuple):
     """What a runner brings back. After a `failure`, `data` is what it had until then, or None."""
 
     data: Any
     failure: str | None = None
     metrics: Any = None
     connectors: Any = None
+    traceback: str = ""
+    """Of the `failure`, if the environment raised it."""
 
 
 class ColumnRunner(SingleAgentEnvRunner):
@@ -71,15 +75,10 @@ class ColumnRunner(SingleAgentEnvRunner):
                 return gym.wrappers.TimeLimit(env, episode_cap(spec, env))
             return env
 
-        self.pool = pool = self._spec.pool(config.num_envs_per_env_runner, make, mode)
-        if isinstance(pool, NativePool):
-            vector = pool.vector
-        elif self._episodes and pool.lockstep:
+        self.pool = make_pool(self._spec, config.num_envs_per_env_runner, make, mode)
+        if self._episodes and isinstance(self.pool, MemberPool):
             raise OrdinalError("Connectors and episode callbacks need single environments here.")
-        else:
-            vector = gym.vector.SyncVectorEnv([partial(lambda env: env, env) for env in pool.envs])
-        self._counter = StepCounter(keep_infos(vector))
-        self.env, self.num_envs = DictInfoToList(self._counter), pool.size
+        self.env, self.num_envs = PoolEnv(self.pool), self.pool.size
         self._collector: Collector | None = None
         self._reader: EpisodeReader | None = None
         compat.restart_episodes(self, None)
@@ -90,7 +89,7 @@ class ColumnRunner(SingleAgentEnvRunner):
             kwargs={
                 "env_runner": self,
                 "metrics_logger": self.metrics,
-                "env": vector,
+                "env": self.env.env,
                 "env_context": EnvContext(config.env_config, self.worker_index or 0),
             },
         )
@@ -111,30 +110,29 @@ class ColumnRunner(SingleAgentEnvRunner):
 
     def _sample_episodes(self, **kwargs: Any) -> Any:
         """RLlib's own loop, which does not tell a module how far each episode has got."""
-        self.module.elapsed = self._counter.elapsed
+        self.module.elapsed = self.env.elapsed
         try:
             return super().sample(**kwargs)
+        except RuntimeError as error:  # RLlib raises a bare one from whatever a step raised
+            if isinstance(cause := error.__cause__, EnvError | OrdinalError):
+                raise cause from cause.__cause__
+            raise
         finally:
             self.module.elapsed = None
 
-    def sample_rows(self, orders: SampleRequest, state: dict[str, Any] | None = None) -> Outcome:
+    def sample_rows(
+        self, request: SampleRequest, state: dict[str, Any] | None = None
+    ) -> RunnerResult:
         """One round of exploration, after taking on `state`."""
-        return self._attempt(partial(self._explore, orders), state)
+        return self._attempt(partial(self._explore, request), state)
 
     def evaluate(
         self, count: int, seed: int, turn: int, at_random: bool, state: dict[str, Any] | None
-    ) -> Outcome:
+    ) -> RunnerResult:
         """Fresh episodes, after taking on `state`: `count`, or up to and including failed ones."""
         rng = streams.stream(seed, streams.EVALUATION, self.worker_index or 0, turn)
-        played: list[Episodes] = []
-        errors: list[Exception] = []
-        outcome = self._attempt(partial(self._play, count, rng, at_random, played, errors), state)
-        if outcome.failure:
-            played.append(lost(1))
-        elif errors:
-            self.stop()
-            outcome = outcome._replace(failure="".join(traceback.format_exception(errors[0])))
-        return outcome._replace(data=Episodes.join(played))
+        result = self._attempt(partial(self._play, count, rng, at_random), state)
+        return result._replace(data=result.data or lost(1))
 
     def merge_connectors(self, states: list[dict[str, Any]]) -> None:
         """RLlib's own merge pairs states with connectors by position, and so misses some."""
@@ -143,58 +141,52 @@ class ColumnRunner(SingleAgentEnvRunner):
                 if (name := type(connector).__name__) in states[0][component]:
                     connector.merge_states([state[component][name] for state in states])
 
-    def _attempt(self, work: Any, state: dict[str, Any] | None) -> Outcome:
+    def _attempt(self, work: Callable[[], Any], state: dict[str, Any] | None) -> RunnerResult:
         try:
             if self.env is None:
-                self.make_env()
+                with env_errors():
+                    self.make_env()
             if state:
                 self.set_state(state)
             with torch_threads(self._spec.settings):
                 data = work()
-        except OrdinalError:
-            raise
-        except Exception as error:
-            calls = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
-            if not self._tolerant or calls.isdisjoint(_ENVIRONMENT_CALLS):
-                raise
-            data = self._collector.collect() if self.env is not None and self._collector else None
+        except EnvError as error:
+            if not self._tolerant:
+                raise error.cause from error.cause.__cause__
             self.stop()
-            return Outcome(data, traceback.format_exc())
+            failure = "".join(traceback.format_exception_only(error.cause)).strip()
+            trace = scrubbed("".join(traceback.format_exception(error.cause)))
+            logger.info("The environment failed. %s", trace)
+            return RunnerResult(error.data, failure, traceback=trace)
         if not self._episodes:
-            return Outcome(data)
+            return RunnerResult(data)
         connectors = self.worker_index and self.get_state(not_components=COMPONENT_RL_MODULE)
-        return Outcome(data, None, self.get_metrics(), connectors)
+        return RunnerResult(data, None, self.get_metrics(), connectors)
 
-    def _explore(self, orders: SampleRequest) -> Any:
+    def _explore(self, request: SampleRequest) -> Batch:
         agent, worker = self.module.agent, self.worker_index or 0
         if not self._episodes:
             if self._collector is None:
                 self._collector = Collector(agent, self.pool, worker)
             compat.restart_episodes(self, None)
-            return self._collector.sample(orders)
-        rng = streams.stream(orders.seed, streams.EXPLORATION, worker, orders.turn)
-        if self._reader is None or orders.restart:
-            self._reader = EpisodeReader(agent, self.pool.tiers, worker * LANES_PER_WORKER)
+            return self._collector.sample(request)
+        rng = streams.stream(request.seed, streams.EXPLORATION, worker, request.turn)
+        if self._reader is None or request.restart:
+            self._reader = EpisodeReader(agent, self.pool.tiers, worker * ENVS_PER_WORKER)
             compat.restart_episodes(self, streams.seeds(rng, 1)[0])
             self.module.explorer = Explorer(agent, self.num_envs, rng)
-        self.module.explorer.begin_round(rng, orders.epsilon, self._counter.elapsed)
-        return self._reader.read(self._sample_episodes(num_timesteps=orders.steps, explore=True))
+        self.module.explorer.begin_round(rng, request.epsilon, self.env.elapsed)
+        return self._reader.read(self._sample_episodes(num_timesteps=request.steps, explore=True))
 
-    def _play(
-        self,
-        count: int,
-        rng: np.random.Generator,
-        at_random: bool,
-        played: list[Episodes],
-        errors: list[Exception],
-    ) -> None:
-        """Adds to `played` as it goes, so that an exception loses nothing."""
-        seeds, agent, pool = streams.seeds(rng, self.num_envs), self.module.agent, self.pool
+    def _play(self, count: int, rng: np.random.Generator, at_random: bool) -> Episodes:
         if at_random or not self._episodes:
-            cap, noted = episode_cap(self._spec, pool), errors if self._tolerant else None
-            played.append(play(agent, pool, count, seeds, cap, noted, at_random))
-            return
+            return play(self.module.agent, self.pool, count, rng, at_random=at_random)
+        played, reader = [], EpisodeReader(self.module.agent, self.pool.tiers)
         for seed in streams.seeds(rng, count):
             compat.restart_episodes(self, seed)
-            episodes = self._sample_episodes(num_episodes=1, explore=False)
-            played.append(whole_episodes(EpisodeReader(agent, pool.tiers, 0).read(episodes)))
+            try:
+                episodes = self._sample_episodes(num_episodes=1, explore=False)
+            except EnvError as error:
+                raise EnvError(error.cause, Episodes.join([*played, lost(1)])) from None
+            played.append(whole_episodes(reader.read(episodes)))
+        return Episodes.join(played)

@@ -8,7 +8,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from rllib_ordinal.algorithms import compat
-from rllib_ordinal.algorithms.runner import Outcome
+from rllib_ordinal.algorithms.runner import RunnerResult
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class RunnerGroup:
             for index, own in arguments.items()
         }
 
-    def collect(self, timeout: float | None) -> list[Outcome]:
+    def collect(self, timeout: float | None) -> list[RunnerResult]:
         working, self._working = self._working, {}
         if 0 in working:
             return [working[0]]
@@ -84,7 +84,7 @@ class RunnerGroup:
                 outcomes.append(self._lose(index, f"died: {str(error).splitlines()[0]}"))
         return outcomes
 
-    def _lose(self, index: int, why: str) -> Outcome:
+    def _lose(self, index: int, why: str) -> RunnerResult:
         failure = f"Env runner {index} {why}"
         if not (self._config.restart_failed_env_runners or self._config.ignore_env_runner_failures):
             raise RuntimeError(failure)
@@ -92,7 +92,7 @@ class RunnerGroup:
         self._just_lost = True
         # With retries, the call waits out a restart instead of failing during it.
         self._away[index] = self._actors[index].ping.options(max_task_retries=-1).remote()
-        return Outcome(None, failure)
+        return RunnerResult(None, failure)
 
     def _look_for_returns(self, timeout: float) -> None:
         ray.wait(list(self._away.values()), timeout=timeout)

@@ -17,6 +17,7 @@ from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.evaluation.arena import Arena
 from rllib_ordinal.evaluation.budget import Budget, episodes_needed
+from rllib_ordinal.rollout.factory import make_pool
 
 logger = logging.getLogger(__name__)
 _ENVS = 16
@@ -46,7 +47,7 @@ def assess(
 
     def arena(make: Callable[[], Any], how: str | None) -> closing[Arena]:
         size = min(count, _ENVS) if mode else 1
-        pool = partial(agent.spec.pool, size, lambda _: make(), how or "sync")
+        pool = partial(make_pool, agent.spec, size, lambda _: make(), how or "sync")
         return closing(Arena(agent, pool, rng, max_steps, borrowed=mode is None))
 
     def play_baseline(baseline: Any) -> Episodes:

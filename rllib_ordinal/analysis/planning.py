@@ -22,7 +22,7 @@ Gain = Callable[[Stage], np.ndarray]
 """What each action of each situation earns at once: [n, actions]."""
 
 
-class Plan(NamedTuple):
+class Solution(NamedTuple):
     """A best plan; its lists have one entry for each stage."""
 
     value: float
@@ -30,21 +30,21 @@ class Plan(NamedTuple):
     as_good: list[np.ndarray]  # [n, actions]: the actions that lose nothing
 
 
-def best_plan(model: Model, gain: Gain, among: Plan | None = None) -> Plan:
+def best_plan(model: Model, gain: Gain, among: Solution | None = None) -> Solution:
     """Maximise the expected sum of `gain`, if asked only with actions as good as `among`'s."""
     allowed = among.as_good if among else [stage.legal for stage in model.stages]
     if model.limit is None:
         (stage,) = model.stages
         actions = among.actions[0] if among else _ending_actions(stage)
         values, actions, as_good = _policy_iteration(stage, gain(stage), allowed[0], actions)
-        return Plan(float(model.start @ values), [actions], [as_good])
+        return Solution(float(model.start @ values), [actions], [as_good])
     values, chosen, ties = np.zeros(0), [], []
     for stage, legal in zip(model.stages[::-1], allowed[::-1], strict=True):
         q, as_good = _backup(stage, gain(stage), legal, values)
         values = q.max(axis=1)
         chosen.append(q.argmax(axis=1))
         ties.append(as_good)
-    return Plan(float(model.start @ values), chosen[::-1], ties[::-1])
+    return Solution(float(model.start @ values), chosen[::-1], ties[::-1])
 
 
 def visits(model: Model, actions: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rllib_ordinal.analysis.model import Model, Stage
-from rllib_ordinal.analysis.planning import Plan, best_plan, visits
+from rllib_ordinal.analysis.planning import Solution, best_plan, visits
 from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.tiers import ReturnTiers, or_better, parse_tiers, quantile_tier
@@ -36,7 +36,7 @@ class Outcome:
 class ExactPolicy:
     """A solved plan. It is asked in the same way as a learned policy."""
 
-    def __init__(self, model: Model, plan: Plan) -> None:
+    def __init__(self, model: Model, plan: Solution) -> None:
         self._model, self._actions = model, plan.actions
 
     def compute_actions(
@@ -175,7 +175,7 @@ class Solver:
             )
         return actions.astype(np.int64)
 
-    def _plan(self, worth: np.ndarray, among: Plan | None = None) -> Plan:
+    def _plan(self, worth: np.ndarray, among: Solution | None = None) -> Solution:
         """The best plan when ending in each tier has this worth."""
         worth = worth.astype(float)
         return best_plan(self._model, lambda s: (s.ends @ worth).reshape(s.legal.shape), among)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from rllib_ordinal import credentials, names
-from rllib_ordinal.envs.lanes import copying
+from rllib_ordinal.envs.view import copying
 from rllib_ordinal.errors import OrdinalError
 
 
@@ -34,7 +34,7 @@ def make_env(env: Any, env_config: Mapping | None = None, **make_arguments: Any)
         raise OrdinalError(
             f"Cannot make {env!r} with env_config {dict(config)}: {error}"
         ) from error
-    if any(cls.__name__ in ("MultiAgentEnv", "ParallelEnv", "AECEnv") for cls in _classes(made)):
+    if _is_multi_agent(getattr(made, "unwrapped", made)):
         raise OrdinalError(f"{env!r} is a multi-agent environment, and those are not supported.")
     if not isinstance(made, gym.Env | gym.vector.VectorEnv):
         raise OrdinalError(f"{env!r} gave a {type(made).__name__}, not a gymnasium.Env.")
@@ -81,8 +81,10 @@ def _is_class_name(env: str) -> bool:
     return last not in gym.registry or not colon
 
 
-def _classes(env: Any) -> tuple[type, ...]:
-    return type(getattr(env, "unwrapped", env)).__mro__
+def _is_multi_agent(env: Any) -> bool:
+    """PettingZoo's are no `gym.Env`; RLlib's are, and have an action space for each agent."""
+    single = isinstance(env, gym.Env) and not hasattr(env, "get_action_space")
+    return hasattr(env, "possible_agents") and not single
 
 
 def _call(factory: Any, config: Mapping) -> Any:

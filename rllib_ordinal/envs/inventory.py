@@ -17,7 +17,7 @@ class Inventory(FiniteEnv):
     limit, which is five days for `Inventory-v0`.
 
     Observation: cakes left from yesterday, 0 to 6.
-    Action: cakes to order, 0 to 6. SampleRequest that overfill the shelf of six are masked, and cut
+    Action: cakes to order, 0 to 6. Orders that overfill the shelf of six are masked, and cut
     to fit if they are made anyway.
     Reward: the day's takings less the cost of its order.
     """

@@ -1,5 +1,6 @@
 """What a policy sees beyond the environment's own observation."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rllib_ordinal.envs.lanes import Lane, copying
+from rllib_ordinal.envs.member import Member
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY, STEP_KEY, legal_actions
 from rllib_ordinal.tiers import RETURN_KEY
@@ -19,7 +20,7 @@ OBSERVATION_KEY = "observation"
 def time_limit(env: Any) -> int | None:
     """The shortest time limit around an environment."""
     limits = [getattr(env.spec, "max_episode_steps", None)]
-    if isinstance(env.unwrapped, Lane):  # a vector env's limit may lie in its members
+    if isinstance(env.unwrapped, Member):  # a vector env's limit may lie in its members
         vector: Any = env.unwrapped.vector.unwrapped
         if isinstance(vector, gym.vector.SyncVectorEnv):
             limits.append(time_limit(vector.envs[0]))
@@ -30,6 +31,11 @@ def time_limit(env: Any) -> int | None:
             limits.append(env._max_episode_steps)
         env = env.env
     return min(filter(None, limits), default=None)
+
+
+def copying(env: gym.Env) -> gym.Env:
+    """For Gymnasium's frame stack, which keeps arrays that an environment may write to again."""
+    return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from rllib_ordinal import streams
 from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.base import Episodes
-from rllib_ordinal.envs.pool import Pool
+from rllib_ordinal.errors import EnvError
 from rllib_ordinal.evaluation.budget import Weights
-from rllib_ordinal.evaluation.episodes import episode_cap, gather, play
+from rllib_ordinal.evaluation.episodes import gather, lost, play
+from rllib_ordinal.rollout.pool import Pool
 from rllib_ordinal.threads import torch_threads
 
 
@@ -43,14 +43,14 @@ class Arena:
             return gather(partial(self._attempt, at_random), count)
 
     def _attempt(self, at_random: bool, count: int) -> Episodes:
-        pool = self._pool = self._pool or self._make_pool()
-        cap = self._max_steps or episode_cap(self._agent.spec, pool)
-        seeds, before = streams.seeds(self.rng, pool.size), len(self.errors)
-        episodes = play(self._agent, pool, count, seeds, cap, self.errors, at_random)
-        if len(self.errors) > before:
+        self._pool = self._pool or self._make_pool()
+        try:
+            return play(self._agent, self._pool, count, self.rng, self._max_steps, at_random)
+        except EnvError as error:
+            self.errors.append(error.cause)
             with suppress(Exception):  # an environment that has just failed may fail to close
                 self.close()
-        return episodes
+            return error.data or lost(1)
 
     def close(self) -> None:
         pool, self._pool = self._pool, None

@@ -23,9 +23,9 @@ def _wander(
     legal: Any,
     actions: np.ndarray,
 ) -> bool:
-    """Gives wandering lanes an action and the others -1, and says whether all wander.
+    """Gives wandering environments an action and the others -1, and says whether all wander.
 
-    `runs` [B, 2] hold the action that each lane repeats, and how often. A new one is the legal
+    `runs` [B, 2] hold the action that each one repeats, and how often. A new one is the legal
     action with the highest draw, and `odds` are the running sums of its lengths' chances.
     """
     for i in range(len(actions)):
@@ -45,7 +45,7 @@ def _wander(
 
 @compiled
 def _exploit(draws: np.ndarray, scores: np.ndarray, mask: Any, actions: np.ndarray) -> None:
-    """Gives the lanes at -1 their best action within `mask`; the higher draw breaks a tie."""
+    """Gives those at -1 their best action within `mask`; the higher draw breaks a tie."""
     for i in range(len(actions)):
         if actions[i] < 0:
             best = -1
@@ -72,7 +72,7 @@ class Explorer:
     def __init__(self, agent: Agent, size: int, rng: np.random.Generator) -> None:
         self.agent, self.size, self.rng = agent, size, rng
         settings = agent.spec.settings
-        on_policy = getattr(settings, "backup", None) == "sarsa"
+        on_policy = settings.on_policy
         self._calm_share = 0 if on_policy else settings.calm_episodes
         self._epsilon, self._epsilons, self._calm = 0.0, np.zeros(size), np.zeros(size, bool)
         longest = settings.explore_repeat or (1 if on_policy else _LONGEST_RUN)
@@ -91,25 +91,24 @@ class Explorer:
         # A greedy policy may be stuck, and only exploration would end its episode.
         self._calm &= elapsed < self.agent.spec.longest_episode / 4
         self._epsilons = np.where(self._calm, epsilon**3, epsilon)
-        # A lone environment keeps meeting the same few states of a table. A user's criterion
-        # may score them anew each time.
-        built_in = type(self.agent.criterion).__module__.startswith("rllib_ordinal.")
-        tabular = self.agent.spec.settings.tabular
-        self._met = {} if self.size == 1 and tabular and built_in else None
+        # A lone environment keeps meeting the same few states of a table. A criterion that
+        # is not pure may score them anew each time.
+        tabular, pure = self.agent.spec.settings.tabular, self.agent.criterion.pure
+        self._met = {} if self.size == 1 and tabular and pure else None
 
-    def begin_episodes(self, lanes: np.ndarray) -> None:
-        """Gives the marked lanes new goals, ends their runs, and decides which are calm."""
-        if not (count := int(np.count_nonzero(lanes))):
+    def begin_episodes(self, begun: np.ndarray) -> None:
+        """Gives the marked environments new goals, ends their runs, and decides which are calm."""
+        if not (count := int(np.count_nonzero(begun))):
             return
-        self._runs[lanes, 1] = 0
+        self._runs[begun, 1] = 0
         if self.goals is not None:
-            self.goals[lanes] = self.agent.criterion.draw_goals(self.rng, count)
+            self.goals[begun] = self.agent.criterion.draw_goals(self.rng, count)
         if self._calm_share:
-            self._calm[lanes] = self.rng.random(count) < self._calm_share
+            self._calm[begun] = self.rng.random(count) < self._calm_share
             self._epsilons = np.where(self._calm, self._epsilon**3, self._epsilon)
 
     def act(self, packed: Packed) -> np.ndarray:
-        # A lane's first draw says whether it wanders, and the others rank its actions.
+        # A row's first draw says whether it wanders, and the others rank its actions.
         draws = self.rng.random((self.size, self.agent.actions.count + 1))
         actions = np.empty(self.size, np.int64)
         if not _wander(draws, self._epsilons, self._odds, self._runs, packed.mask, actions):

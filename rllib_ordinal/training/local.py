@@ -16,6 +16,7 @@ from rllib_ordinal.evaluation.arena import Arena
 from rllib_ordinal.evaluation.best_policy import BestPolicy
 from rllib_ordinal.evaluation.target_tier import adopt_target
 from rllib_ordinal.rollout.collector import Collector
+from rllib_ordinal.rollout.factory import make_pool
 from rllib_ordinal.threads import torch_threads
 from rllib_ordinal.training import make_trainer
 from rllib_ordinal.training.progress import Progress, round_steps
@@ -45,7 +46,7 @@ class LocalRun:
         self.agent = Agent(self.spec, seed)
         self.trainer, self.best_policy = make_trainer(self.agent), BestPolicy()
         self.progress = Progress(self.spec, seed)
-        pool = self.spec.pool(num_envs_per_env_runner, mode=gym_env_vectorize_mode)
+        pool = make_pool(self.spec, num_envs_per_env_runner, mode=gym_env_vectorize_mode)
         self.collector = Collector(self.agent, pool)
         self._round = round_steps(self.settings, pool.size, 1)
         self._arena: Arena | None = None
@@ -69,7 +70,7 @@ class LocalRun:
         progress.evaluations += 1
         rng = streams.stream(progress.seed, streams.EVALUATION, 0, progress.evaluations)
         if self._arena is None:
-            pool = partial(self.spec.pool, min(count or 32, 32))
+            pool = partial(make_pool, self.spec, min(count or 32, 32))
             self._arena = Arena(Agent(self.spec), pool, rng)
         self._arena.rng = rng
         return self.best_policy.evaluate(self.agent, self._arena.play, progress.steps, count)
