@@ -212,7 +212,9 @@ def test_proposed_tiers_grade_every_step_in_a_sensible_order(env, worse, better,
 
 
 def test_named_tiers_are_proposed_in_the_order_of_their_rewards():
-    seen = Counter({tiers.Step(1, True, False, "a"): 2, tiers.Step(-1, False, False, "b"): 5})
+    seen = Counter(
+        {tiers.SeenStep(1, True, False, "a"): 2, tiers.SeenStep(-1, False, False, "b"): 5}
+    )
     assert tiers.propose(seen) == ["b", "a"]
 
 

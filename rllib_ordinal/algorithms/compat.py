@@ -18,6 +18,7 @@ import ray
 from ray import tune
 from ray._private import ray_constants
 from ray._private.node import Node
+from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray._private.services import find_bootstrap_address
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.rllib.algorithms import algorithm as rllib_algorithm
@@ -226,3 +227,17 @@ def shut_down() -> None:
     ray.shutdown()
     for key, value in kept.items():
         registry.register(*key, value)
+
+
+MODEL_CONFIG = "_model_config"
+"""The only key under which a stock config's `update_from_dict` takes `model_config`."""
+
+
+def machine_resources(num_cpus: int | None, num_gpus: int | None) -> dict[str, float]:
+    """What a Ray that is started here would have, without starting it."""
+    spec = ResourceAndLabelSpec(num_cpus=num_cpus, num_gpus=num_gpus)
+    return spec.resolve(is_head=True, node_ip_address="127.0.0.1").to_resource_dict()
+
+
+def number_checkpoints_after(trial: Any, index: int) -> None:
+    trial.storage.current_checkpoint_index = index

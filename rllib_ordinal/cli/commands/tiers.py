@@ -15,7 +15,7 @@ from rllib_ordinal.errors import OrdinalError
 FEW_REWARDS = 12
 
 
-class Step(NamedTuple):
+class SeenStep(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
@@ -56,9 +56,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[Step]:
+def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[SeenStep]:
     """How often each kind of step came, under random legal actions."""
-    seen: Counter[Step] = Counter()
+    seen: Counter[SeenStep] = Counter()
     env.action_space.seed(seed)
     observation, info = env.reset(seed=seed)
     for _ in range(steps):
@@ -76,7 +76,7 @@ def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[Step]:
             for key, label in info.items()
             if isinstance(key, str) and isinstance(label, str | bool | np.bool_)
         )
-        seen[Step(value, bool(terminated), bool(truncated), tier, labels)] += 1
+        seen[SeenStep(value, bool(terminated), bool(truncated), tier, labels)] += 1
         if terminated or truncated:
             if not (episodes := episodes - 1):
                 break
@@ -84,7 +84,7 @@ def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[Step]:
     return seen
 
 
-def telling_key(seen: Counter[Step]) -> str:
+def telling_key(seen: Counter[SeenStep]) -> str:
     """The key of `info` that parts endings which look alike otherwise, or else "tier"."""
     if any(step.tier for step in seen):
         return "tier"
@@ -99,7 +99,7 @@ def telling_key(seen: Counter[Step]) -> str:
     return "tier"
 
 
-def _by_label(seen: Counter[Step], key: str) -> list[Any]:
+def _by_label(seen: Counter[SeenStep], key: str) -> list[Any]:
     """A tier for each label that episodes end with, and one for the steps on the way."""
     groups: dict[tuple[Any, bool], list[float]] = {}
     for step in seen.elements():
@@ -118,10 +118,10 @@ def _by_label(seen: Counter[Step], key: str) -> list[Any]:
     return tiers
 
 
-def table(seen: Counter[Step], key: str = "tier") -> str:
+def table(seen: Counter[SeenStep], key: str = "tier") -> str:
     """Steps by reward and ending. Many rewards are shown as a range."""
     few = len({step.reward for step in seen}) <= FEW_REWARDS
-    groups: dict[tuple[Any, ...], list[Step]] = {}
+    groups: dict[tuple[Any, ...], list[SeenStep]] = {}
     for step in sorted(seen, key=lambda step: step[:3]):
         ending = "terminated" if step.terminated else "truncated" if step.truncated else "goes on"
         label = step.tier or str(dict(step.labels).get(key, ""))
@@ -137,7 +137,7 @@ def table(seen: Counter[Step], key: str = "tier") -> str:
     return "\n".join(lines)
 
 
-def propose(seen: Counter[Step]) -> list[Any]:
+def propose(seen: Counter[SeenStep]) -> list[Any]:
     """Tiers that grade every step seen, in the order of their rewards."""
     names = {step.tier for step in seen} - {None}
     if len(names) > 1:

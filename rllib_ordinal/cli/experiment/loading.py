@@ -28,7 +28,7 @@ CHECKPOINT_KINDS = {
 
 
 @dataclass
-class Settings:
+class ExperimentSettings:
     """The keys of an experiment, in the order that they are printed."""
 
     run: Any = None
@@ -49,7 +49,7 @@ class Settings:
     config: dict[str, Any] = field(default_factory=dict)
 
 
-KINDS = get_type_hints(Settings, include_extras=True)
+KINDS = get_type_hints(ExperimentSettings, include_extras=True)
 # Never written under `config`, so `--set` can tell them from the algorithm's settings.
 TOP_KEYS = {*KINDS, "local_dir", "keep_checkpoints_num"} | {
     f"checkpoint_{end}" for end in ("freq", "at_end", "score_attr")
@@ -59,7 +59,7 @@ TOP_KEYS = {*KINDS, "local_dir", "keep_checkpoints_num"} | {
 @dataclass
 class Experiment:
     name: str
-    settings: Settings
+    settings: ExperimentSettings
     tree: Tree  # as written, translated and overridden; it collects the problems
     base: dict[str, Any]  # a Python file's config object, which its own methods have checked
 
@@ -95,7 +95,7 @@ def _experiment(
         tree.override(flag)
     given = {key: value for key, value in tree.values.items() if value is not None}
     sound, problems = typed(given, KINDS | {"env": str})
-    settings = Settings(**sound)
+    settings = ExperimentSettings(**sound)
     settings.checkpoint_config, more = typed(
         settings.checkpoint_config, CHECKPOINT_KINDS, ("checkpoint_config",)
     )

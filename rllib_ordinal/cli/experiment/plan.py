@@ -12,8 +12,8 @@ from ray.rllib.env.env_context import EnvContext
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, same_problem
 from rllib_ordinal.algorithms.variants import ALGORITHMS
-from rllib_ordinal.cli.experiment import result_keys, searchers, spaces, stock
-from rllib_ordinal.cli.experiment.loading import Experiment, Settings
+from rllib_ordinal.cli.experiment import result_keys, schedulers, spaces, stock
+from rllib_ordinal.cli.experiment.loading import Experiment, ExperimentSettings
 from rllib_ordinal.cli.experiment.spaces import Choices
 from rllib_ordinal.cli.experiment.tree import Keys, lookup
 from rllib_ordinal.cli.experiment.yaml_file import dump
@@ -25,7 +25,7 @@ MAX_TRIALS = 100_000
 ENV_KEYS = {"env", "env_config", "wrappers", "tiers", "return_tiers"}
 
 
-class Plan:
+class ExperimentPlan:
     """What is needed to start an experiment's trials. Faults go to the experiment's tree."""
 
     def __init__(self, experiment: Experiment, algorithm: type[Algorithm]) -> None:
@@ -43,15 +43,15 @@ class Plan:
 
         faults = len(self.tree.problems)
         self.domains = spaces.read_domains(self.tree, self.config, ("config",))
-        self.mutations = searchers.read_mutations(experiment)
+        self.mutations = schedulers.read_mutations(experiment)
         self.domains |= {p: d for p, d in self.mutations.items() if not _holds(self.config, p)}
         self.trials = self.settings.num_samples * spaces.grid_size(self.domains)
         if len(self.tree.problems) == faults:
             self._check_variants()
         if self.trials > MAX_TRIALS:
             self.tree.refuse((), f"{self.trials:,} trials are over the limit of {MAX_TRIALS:,}.")
-        searchers.check_search(experiment, self.domains)
-        self.scheduler = searchers.make_scheduler(experiment, self.metric, self.mutations)
+        schedulers.check_search(experiment, self.domains)
+        self.scheduler = schedulers.make_scheduler(experiment, self.metric, self.mutations)
         if self.settings.mode == "min" and not self.settings.metric:
             self.tree.refuse(("mode",), "needs a metric to minimise.")
         if self.settings.reuse_actors and not self.ours:
@@ -111,7 +111,7 @@ class Plan:
 
     def resolved(self) -> str:
         """The experiment as it will run, in current spellings: a file that means the same."""
-        unset = vars(Settings())
+        unset = vars(ExperimentSettings())
         values = {key: value for key, value in vars(self.settings).items() if value != unset[key]}
         return dump({self.experiment.name: values})
 
@@ -194,13 +194,13 @@ class Plan:
                 self.unconfirmed.add(key)
 
 
-def make_plan(experiment: Experiment) -> Plan | None:
+def make_plan(experiment: Experiment) -> ExperimentPlan | None:
     """None where the algorithm is unknown, as then nothing else can be checked."""
     run = experiment.settings.run
     if isinstance(run, type) and issubclass(run, Algorithm):
-        return Plan(experiment, run)
+        return ExperimentPlan(experiment, run)
     if isinstance(run, str) and run in ALGORITHMS | STOCK:
-        return Plan(experiment, ALGORITHMS[run] if run in ALGORITHMS else STOCK[run]()[0])
+        return ExperimentPlan(experiment, ALGORITHMS[run] if run in ALGORITHMS else STOCK[run]()[0])
     if run is not None:
         names = [*ALGORITHMS, *STOCK]
         message = f"must be one of {', '.join(names)}.{suggestion(run, names)}"

@@ -20,11 +20,11 @@ from ray.rllib.utils.from_config import NotProvided
 
 from rllib_ordinal import credentials, names
 from rllib_ordinal.algorithms import secret_sharing
-from rllib_ordinal.algorithms.compat import registered_env, restart_episodes
+from rllib_ordinal.algorithms.compat import MODEL_CONFIG, registered_env, restart_episodes
 from rllib_ordinal.cli.experiment.kinds import typed
 from rllib_ordinal.cli.experiment.tree import Keys
-from rllib_ordinal.cli.search import records
-from rllib_ordinal.cli.search.records import Record
+from rllib_ordinal.cli.search import trial_records
+from rllib_ordinal.cli.search.trial_records import TrialRecord
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError, Problem
 from rllib_ordinal.storage import Folder
@@ -89,7 +89,7 @@ def checked(
         sound[key], more = checked(algorithm, sound[key], (*path, key))
         problems += more
     if "model_config" in sound:
-        sound["_model_config"] = sound.pop("model_config")
+        sound[MODEL_CONFIG] = sound.pop("model_config")
     return sound, problems
 
 
@@ -179,10 +179,14 @@ def find_checkpoint(folder: Folder) -> Folder | None:
     """The folder's stock checkpoint: itself, or the newest of its newest run's best trial."""
     if any(child.name == "learner_group" for child in folder.children()):
         return folder
-    trials = [Record.read(folder)] if folder.size(records.FILE) else records.newest_run(folder)
+    trials = (
+        [TrialRecord.read(folder)]
+        if folder.size(trial_records.FILE)
+        else trial_records.newest_run(folder)
+    )
     if all(trial.ours for trial in trials):
         return None
-    for trial in records.best_first(trials):
+    for trial in trial_records.best_first(trials):
         if checkpoints := trial.complete_checkpoints():
             return checkpoints[-1]
     raise OrdinalError(f"Run {trials[0].run} in {folder} has no complete checkpoint.")

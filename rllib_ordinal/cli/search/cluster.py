@@ -12,10 +12,9 @@ from socket import gethostname
 from typing import Any
 
 import ray
-from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rllib_ordinal.algorithms import private_ray
+from rllib_ordinal.algorithms import compat, private_ray
 from rllib_ordinal.errors import OrdinalError
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -32,8 +31,7 @@ def machine(args: argparse.Namespace) -> dict[str, float] | None:
     """The resources of the Ray that would be started here; None for a cluster, which may grow."""
     if address(args) or ray.is_initialized():
         return None
-    spec = ResourceAndLabelSpec(num_cpus=args.ray_num_cpus, num_gpus=args.ray_num_gpus)
-    return spec.resolve(is_head=True, node_ip_address="127.0.0.1").to_resource_dict()
+    return compat.machine_resources(args.ray_num_cpus, args.ray_num_gpus)
 
 
 def shortfall(needed: Mapping[str, float], present: Mapping[str, float], owner: str) -> str | None:

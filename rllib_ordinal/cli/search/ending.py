@@ -13,13 +13,13 @@ from rllib_ordinal.algorithms.standings import Saved
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.analysis.verdict import sentences
 from rllib_ordinal.cli.experiment import spaces
-from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.tree import flatten
 from rllib_ordinal.cli.experiment.yaml_file import dump
-from rllib_ordinal.cli.search import records
+from rllib_ordinal.cli.search import trial_records
 from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.progress import STEPS, number
-from rllib_ordinal.cli.search.records import Record
+from rllib_ordinal.cli.search.trial_records import TrialRecord
 from rllib_ordinal.cli.search.trials import describe
 from rllib_ordinal.credentials import scrubbed
 
@@ -35,19 +35,21 @@ class Finish(NamedTuple):
     verdict: list[str] = []
 
 
-def training_time(plan: Plan) -> float | None:
+def training_time(plan: ExperimentPlan) -> float | None:
     """`time_budget_s`, less what is set aside for the finals."""
     budget = plan.settings.time_budget_s
     with_finals = plan.ours and plan.config.get("evaluation_interval", True)
     return budget * (1 - _FINALS_SHARE) if budget and with_finals else budget
 
 
-def conclude(plan: Plan, trials: list[Record], prefix: str, halt: Halt, elapsed: float) -> None:
+def conclude(
+    plan: ExperimentPlan, trials: list[TrialRecord], prefix: str, halt: Halt, elapsed: float
+) -> None:
     """`prefix` goes before the command that is printed. Training took `elapsed` seconds."""
     halt.require_held()
     budget = plan.settings.time_budget_s or math.inf
     seconds = max(budget - elapsed, _FINALS_SHARE * budget)
-    ranked = [record for record in records.best_first(trials) if record.result]
+    ranked = [record for record in trial_records.best_first(trials) if record.result]
     if not ranked:
         return
     by_id = {record.trial_id: record for record in ranked}
@@ -83,7 +85,11 @@ def conclude(plan: Plan, trials: list[Record], prefix: str, halt: Halt, elapsed:
 
 
 def _finals(
-    plan: Plan, order: list[Saved], by_id: dict[str, Record], halt: Halt, seconds: float
+    plan: ExperimentPlan,
+    order: list[Saved],
+    by_id: dict[str, TrialRecord],
+    halt: Halt,
+    seconds: float,
 ) -> Finish | None:
     """None where evaluation is off, or connectors stand between a policy and its environment."""
 
@@ -143,11 +149,13 @@ def _reporting(held: finals.Finals) -> Iterator[None]:
         thread.join()
 
 
-def _sign(plan: Plan) -> int:
+def _sign(plan: ExperimentPlan) -> int:
     return 1 if plan.settings.mode == "max" else -1
 
 
-def _table(plan: Plan, ranked: list[Record], measured: dict[str, tuple[float, int, int]]) -> None:
+def _table(
+    plan: ExperimentPlan, ranked: list[TrialRecord], measured: dict[str, tuple[float, int, int]]
+) -> None:
     width, failures = len(plan.metric), any(failed for *_, failed in measured.values())
     played = "  play-off episodes" * bool(measured) + "   failed" * failures
     print(f"\ntrial  {plan.metric}{played}      steps  settings")
@@ -162,7 +170,7 @@ def _table(plan: Plan, ranked: list[Record], measured: dict[str, tuple[float, in
         print(*cells, f"{record.result.get(STEPS, 0):>9,.0f}", describe(record.choices), sep="  ")
 
 
-def _best_settings(plan: Plan, best: Record) -> str:
+def _best_settings(plan: ExperimentPlan, best: TrialRecord) -> str:
     if plan.experiment.base:  # a Python file has more than YAML can say: these are for --config
         return dump({p[0]: spaces.applied(plan.config, best.choices)[p[0]] for p in best.choices})
     config = spaces.applied(plan.config, best.choices)

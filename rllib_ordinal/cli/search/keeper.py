@@ -7,11 +7,12 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.algorithms.checkpoints import numbered
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.tree import lookup
 from rllib_ordinal.cli.search.halt import Halt
-from rllib_ordinal.cli.search.records import Record, checksums, numbers
 from rllib_ordinal.cli.search.resuming import LOGS
+from rllib_ordinal.cli.search.trial_records import TrialRecord, checksums, numbers
 from rllib_ordinal.cli.search.trials import Trials
 from rllib_ordinal.storage import Folder
 
@@ -22,7 +23,7 @@ TRAINING_PER_SAVING = 20
 class Keeper(tune.Callback):
     """Saves by the clock, unless the user set a frequency. It must come after Tune's loggers."""
 
-    def __init__(self, plan: Plan, trials: Trials, halt: Halt) -> None:
+    def __init__(self, plan: ExperimentPlan, trials: Trials, halt: Halt) -> None:
         self._plan, self._trials, self._halt = plan, trials, halt
         checkpoints = plan.settings.checkpoint_config
         self._timed = "checkpoint_frequency" not in checkpoints
@@ -34,7 +35,7 @@ class Keeper(tune.Callback):
     def setup(self, **info: Any) -> None:
         """A resumed run may rank its trials by another metric or mode than the stored ones."""
         for record in self._trials.records.values():
-            if record.rank != Record.read(record.folder).rank:
+            if record.rank != TrialRecord.read(record.folder).rank:
                 self._plan.folder.remove(f"{record.run}_ranking.json")
                 record.write()
 
@@ -61,8 +62,7 @@ class Keeper(tune.Callback):
         record, folder = self._update(trial), Folder(checkpoint)
         if (rank := self._plan.rank_of_kept(folder)) is not None:
             record.rank = rank
-        kept = trial.run_metadata.checkpoint_manager.best_checkpoint_results
-        names = {Path(c.path).name for c in [trial.checkpoint, *(k.checkpoint for k in kept)] if c}
+        names = {each.name for each in numbered(record.folder)}  # Tune has pruned the others
         record.checkpoints = {k: v for k, v in record.checkpoints.items() if k in names}
         if not record.ours:
             record.checksums = {k: v for k, v in record.checksums.items() if k in names}
@@ -88,7 +88,7 @@ class Keeper(tune.Callback):
             for name in LOGS:
                 folder.write(name, Path(trial.local_path, name).read_bytes())
 
-    def _update(self, trial: Trial) -> Record:
+    def _update(self, trial: Trial) -> TrialRecord:
         record = self._trials.records[trial.trial_id]
         record.result = numbers(trial.last_result)
         record.choices |= {path: lookup(trial.config, path) for path in self._plan.mutations}

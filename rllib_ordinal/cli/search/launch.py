@@ -15,14 +15,14 @@ from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.compat import swapped
-from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.result_keys import Watch
-from rllib_ordinal.cli.search import cluster, records
+from rllib_ordinal.cli.search import cluster, trial_records
 from rllib_ordinal.cli.search.claim import claim
 from rllib_ordinal.cli.search.ending import conclude, training_time
 from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.keeper import Keeper
-from rllib_ordinal.cli.search.progress import Progress, cause, number
+from rllib_ordinal.cli.search.progress import ProgressPrinter, cause, number
 from rllib_ordinal.cli.search.trials import Trials
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
@@ -37,10 +37,10 @@ TUNE_SWITCHES = {
 
 
 @contextmanager
-def prepared(plan: Plan, args: argparse.Namespace) -> Iterator[tuple[Trials, Halt]]:
+def prepared(plan: ExperimentPlan, args: argparse.Namespace) -> Iterator[tuple[Trials, Halt]]:
     """The run to start or to resume, held against other commands. It needs no Ray."""
-    found = records.runs(plan.folder) if args.resume else {}
-    run, halt = max(found, default=records.new_run()), Halt(training_time(plan))
+    found = trial_records.runs(plan.folder) if args.resume else {}
+    run, halt = max(found, default=trial_records.new_run()), Halt(training_time(plan))
 
     with ExitStack() as held:
         if not args.dry_run:
@@ -50,13 +50,18 @@ def prepared(plan: Plan, args: argparse.Namespace) -> Iterator[tuple[Trials, Hal
 
 
 def launch(
-    plan: Plan, trials: Trials, halt: Halt, args: argparse.Namespace, prefix: str, errors: TextIO
+    plan: ExperimentPlan,
+    trials: Trials,
+    halt: Halt,
+    args: argparse.Namespace,
+    prefix: str,
+    errors: TextIO,
 ) -> int:
     """Returns the exit status. `prefix` goes before the command that is printed at the end."""
     settings = plan.settings
     if args.resume and not trials.records:
         print(f"{plan.folder} has no run to resume, so a new one starts.")
-    progress, watch = Progress(plan.trials), Watch(plan.unconfirmed, halt)
+    progress, watch = ProgressPrinter(plan.trials), Watch(plan.unconfirmed, halt)
     count = f", {plan.trials} trials" * (plan.trials > 1)
     print(f"{plan.algorithm.__name__}{count}: run {trials.run} in {plan.folder}")
     if not (settings.stop or settings.time_budget_s):

@@ -25,7 +25,7 @@ PACKAGES = (
 )
 
 
-class Progress(tune.Callback):
+class ProgressPrinter(tune.Callback):
     def __init__(self, trials: int) -> None:
         self._many = trials > 1
         self._shown: dict[Trial, tuple[float, float]] = {}  # when, and at how many steps

@@ -10,18 +10,18 @@ from ray.tune.experiment import Trial
 
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, compat
-from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.spaces import Choices
 from rllib_ordinal.cli.experiment.tree import lookup
 from rllib_ordinal.cli.search.progress import STEPS
-from rllib_ordinal.cli.search.records import FILE, Record, is_json, numbers
+from rllib_ordinal.cli.search.trial_records import FILE, TrialRecord, is_json, numbers
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Damaged, Folder
 
 LOGS = {"result.json": 0, "progress.csv": 1}  # and their header lines
 
 
-def take_up(record: Record, drawn: Choices, plan: Plan) -> list[Folder]:
+def take_up(record: TrialRecord, drawn: Choices, plan: ExperimentPlan) -> list[Folder]:
     """Brings the record in line with the checkpoints, and gives those to go on from.
 
     It writes nothing, and refuses a trial that was trained for another problem than `plan`'s.
@@ -65,11 +65,11 @@ def take_up(record: Record, drawn: Choices, plan: Plan) -> list[Folder]:
     return complete
 
 
-def resume(trial: Trial, record: Record, complete: list[Folder]) -> None:
+def resume(trial: Trial, record: TrialRecord, complete: list[Folder]) -> None:
     """Tells Tune of the checkpoints in storage: it restores the newest, and prunes the rest."""
     if not (found := checkpoints.numbered(record.folder)):
         return
-    trial.storage.current_checkpoint_index = max(int(f.name.partition("_")[2]) for f in found)
+    compat.number_checkpoints_after(trial, max(int(f.name.partition("_")[2]) for f in found))
     for folder in found:
         newer = not complete or folder.name > complete[-1].name
         if not _has_index(folder) and not (newer and folder.name in record.checkpoints):
@@ -104,7 +104,7 @@ def _choices_in(checkpoint: Folder, drawn: Choices) -> Choices:
     return choices
 
 
-def _go_back(record: Record, checkpoint: Folder) -> None:
+def _go_back(record: TrialRecord, checkpoint: Folder) -> None:
     """Makes the record what it was at that checkpoint, so that lost work does not count as done."""
     index = _index(checkpoint) if record.ours else record.checkpoints[checkpoint.name]
     iteration = index["training_iteration"]
@@ -114,7 +114,7 @@ def _go_back(record: Record, checkpoint: Folder) -> None:
             record.result = numbers(row)
 
 
-def _rank(record: Record, complete: list[Folder], plan: Plan) -> float | None:
+def _rank(record: TrialRecord, complete: list[Folder], plan: ExperimentPlan) -> float | None:
     """By today's metric and mode, which need not be those that the trial was trained with."""
 
     def ranks() -> Iterator[float | None]:

@@ -13,26 +13,26 @@ from ray.tune.search import SearchAlgorithm
 
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.wording import rounded
-from rllib_ordinal.cli.experiment import searchers, spaces, stock
-from rllib_ordinal.cli.experiment.plan import Plan
+from rllib_ordinal.cli.experiment import schedulers, spaces, stock
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.yaml_file import plain
 from rllib_ordinal.cli.search import resuming
-from rllib_ordinal.cli.search.records import Record, runs
+from rllib_ordinal.cli.search.trial_records import TrialRecord, runs
 from rllib_ordinal.storage import Folder
 
 
 class Trials(SearchAlgorithm):
     """Making it needs no Ray and writes nothing, so a run that cannot go on is refused early."""
 
-    def __init__(self, plan: Plan, run: str) -> None:
+    def __init__(self, plan: ExperimentPlan, run: str) -> None:
         self._plan, self.run = plan, run
-        earlier = list(map(Record.read, runs(plan.folder).get(run, [])))
+        earlier = list(map(TrialRecord.read, runs(plan.folder).get(run, [])))
         self.records = {record.trial_id: record for record in earlier}
         self._seed = (plan.settings.search_alg or {}).get("seed", zlib.crc32(self.run.encode()))
         self._optuna = None
-        if searchers.is_optuna(plan.experiment):  # with the old seed, it would repeat itself
+        if schedulers.is_optuna(plan.experiment):  # with the old seed, it would repeat itself
             seed = self._seed + len(earlier)
-            self._optuna = searchers.Optuna(plan.domains, plan.metric, "max", seed)
+            self._optuna = schedulers.Optuna(plan.domains, plan.metric, "max", seed)
         self._live: dict[str, Trial] = {}
         self._checkpoints = {
             trial_id: resuming.take_up(self.records[trial_id], drawn, plan)
@@ -40,7 +40,7 @@ class Trials(SearchAlgorithm):
             if trial_id in self.records
         }
 
-    def is_done(self, record: Record) -> bool:
+    def is_done(self, record: TrialRecord) -> bool:
         """By today's stop conditions, so that raising them makes a finished run go on."""
         stop = self._plan.settings.stop
         return record.pruned or any(record.result.get(k, math.nan) >= v for k, v in stop.items())
@@ -80,7 +80,7 @@ class Trials(SearchAlgorithm):
         for number, choices in zip(range(plan.trials), draws, strict=False):
             yield f"{self.run}_{number:05d}", choices
 
-    def _unfinished(self) -> Iterator[Record]:
+    def _unfinished(self) -> Iterator[TrialRecord]:
         plan = self._plan
         for trial_id, choices in self._draws():
             if record := self.records.get(trial_id):
@@ -94,11 +94,11 @@ class Trials(SearchAlgorithm):
                 tag = re.sub(r"[^\w.=,-]+", "_", describe(choices).replace(" ", ""), flags=re.A)
                 name = f"{plan.algorithm.__name__}_{trial_id}_{tag[:80]}"
                 folder = plan.folder / name.rstrip("_.")
-                record = self.records[trial_id] = Record(folder, trial_id, plan.ours, choices)
+                record = self.records[trial_id] = TrialRecord(folder, trial_id, plan.ours, choices)
                 record.write()
             yield record
 
-    def _trial(self, record: Record) -> Trial:
+    def _trial(self, record: TrialRecord) -> Trial:
         name = record.folder.name
         shared = ("storage", "checkpoint_config", "log_to_file", "max_failures")
         config = self._plan.trial_config(record.choices)

@@ -27,7 +27,7 @@ _TRIAL = re.compile(r"(\d{8}-\d{6}-\w{4})_\d{5,}")
 
 
 @dataclass
-class Record:
+class TrialRecord:
     folder: Folder
     trial_id: str  # the run's id, an underscore, and the trial's number
     ours: bool
@@ -52,7 +52,7 @@ class Record:
         self.folder.write(FILE, json.dumps(saved).encode())
 
     @classmethod
-    def read(cls, folder: Folder) -> "Record":
+    def read(cls, folder: Folder) -> "TrialRecord":
         try:
             saved = json.loads(folder.read(FILE))
             saved["choices"] = {tuple(path): value for path, value in saved["choices"]}
@@ -106,9 +106,9 @@ def runs(experiment: Folder) -> dict[str, list[Folder]]:
     return found
 
 
-def newest_run(experiment: Folder) -> list[Record]:
+def newest_run(experiment: Folder) -> list[TrialRecord]:
     found = runs(experiment)
-    return [Record.read(folder) for folder in found[max(found)]] if found else []
+    return [TrialRecord.read(folder) for folder in found[max(found)]] if found else []
 
 
 def numbers(result: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +117,7 @@ def numbers(result: dict[str, Any]) -> dict[str, Any]:
     return {k: plain(v) for k, v in flat.items() if isinstance(v, Real) and math.isfinite(v)}
 
 
-def best_first(records: list[Record]) -> list[Record]:
+def best_first(records: list[TrialRecord]) -> list[TrialRecord]:
     return sorted(records, key=lambda record: (record.rank is None, -(record.rank or 0)))
 
 
