@@ -31,10 +31,10 @@ def to_numpy(x: Array) -> np.ndarray:
 
 
 def take(x: Array, rows: Array | None) -> Array:
-    """Those `rows` of `x`; all for None."""
-    if rows is None:
+    """Those `rows` of `x`; all for None. A missing `x` stays None."""
+    if rows is None or x is None:
         return x
-    return x.take(rows, 0) if isinstance(x, np.ndarray) else x[rows]
+    return x.take(rows, 0) if isinstance(x, np.ndarray) and type(rows) is not slice else x[rows]
 
 
 def pick(x: Array, columns: Array) -> Array:
@@ -71,22 +71,6 @@ def near_best(scores: Array, mask: Array | None, tolerance: float = 0.0) -> Arra
     scores = masked(scores, mask)
     best = highest(scores)
     return scores >= (best - tolerance if tolerance else best)
-
-
-@compiled
-def _rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(x)):
-        for j in range(len(centre)):
-            out[i, j] = (x[i, j] - centre[j]) * scale[j]
-
-
-def rescaled(x: Array, centre: np.ndarray, scale: np.ndarray) -> Array:
-    """Rows less `centre`, times `scale`, in float32. Numpy is slow to broadcast short rows."""
-    if not isinstance(x, np.ndarray):
-        return cast((cast(x, centre.dtype.name) - like(centre, x)) * like(scale, x), "float32")
-    out = np.empty(x.shape, np.float32)
-    _rescale(np.ascontiguousarray(x), centre, scale, out)
-    return out
 
 
 def count_up_to(ascending: np.ndarray, x: Array) -> Array:

@@ -7,13 +7,31 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
-import numba
 from filelock import FileLock
-
-from rllib_ordinal.errors import OrdinalError
+from numba.core.registry import CPUDispatcher
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "arcp", "nsz"}
+
+
+class _Loop(CPUDispatcher):
+    """What `numba.njit(cache=True)` makes, but safe to share between processes."""
+
+    def compile(self, signature: Any) -> Any:
+        if not self.stats.cache_path:
+            return super().compile(signature)
+        # Two processes that store different signatures at once would get the same file name.
+        cache, name = Path(self.stats.cache_path), self.py_func.__name__
+        try:
+            with FileLock(cache / f"{name}.lock", mode=0o666):  # for each user of an installation
+                return super().compile(signature)
+        except (OSError, EOFError, UnpicklingError):  # a full disk, or a damaged cache
+            # Numba writes the index first, so it may now point to another signature's code.
+            with suppress(OSError):
+                for index in cache.glob(f"*.{name}-*.nbi"):
+                    index.unlink()
+            self._cache.disable()
+            return super().compile(signature)
 
 
 def compiled(function: Callable[..., Any], exact: bool = True) -> Any:
@@ -21,32 +39,11 @@ def compiled(function: Callable[..., Any], exact: bool = True) -> Any:
 
     It checks no index, and what it calls must be in its own file, or an edit would go unseen.
     """
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        raise OrdinalError("rllib_ordinal needs Numba to compile. Unset NUMBA_DISABLE_JIT.")
-    fast = False if exact else _REORDER
-    jit: Any = partial(numba.njit, error_model="numpy", fastmath=fast)
-    try:
-        dispatcher = jit(cache=True)(function)
-    except RuntimeError:  # no folder can be written, so each process compiles for itself
-        return jit()(function)
-    unlocked = dispatcher.compile
-
-    def compile_in_turn(signature: Any) -> Any:
-        # Two processes that store different signatures at once would get the same file name.
-        cache, name = Path(dispatcher.stats.cache_path), function.__name__
-        try:
-            with FileLock(cache / f"{name}.lock", mode=0o666):  # for each user of an installation
-                return unlocked(signature)
-        except (OSError, EOFError, UnpicklingError):  # a full disk, or a damaged cache
-            # Numba writes the index first, so it may now point to another signature's code.
-            with suppress(OSError):
-                for index in cache.glob(f"*.{name}-*.nbi"):
-                    index.unlink()
-            dispatcher._cache.disable()
-            return unlocked(signature)
-
-    dispatcher.compile = compile_in_turn
-    return dispatcher
+    options = {"nopython": True, "error_model": "numpy", "fastmath": False if exact else _REORDER}
+    loop = _Loop(function, targetoptions=options)
+    with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
+        loop.enable_caching()
+    return loop
 
 
 vectorised = partial(compiled, exact=False)

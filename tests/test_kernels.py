@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from worlds import CARTPOLE, QUICK, Counter, Cue, assert_same, one_step, trained
 
 from rllib_ordinal import Criterion, OrdinalError
+from rllib_ordinal.criteria.base import Step
 from rllib_ordinal.criteria.ordinal import Ordinal
 from rllib_ordinal.data.counts import TransitionCounts
 from rllib_ordinal.learners import prefetch
@@ -245,6 +246,12 @@ def test_a_value_that_is_no_category_has_no_weights():
     by_torch = network.lookup(packed, traced=True)[0]
     np.testing.assert_allclose(network.lookup(packed)[0], by_torch, atol=1e-6)
     np.testing.assert_allclose(gradient(run, packed), gradient(run, packed, False), atol=1e-5)
+
+
+def test_a_stored_tier_past_the_last_is_refused():
+    step = Step(*[np.array([3])] * len(Step._fields))
+    with pytest.raises(OrdinalError, match="tier that this run lacks"):
+        with_batch(BOX, 1)[0].agent.criterion.backup(step, np.zeros((1, 3)))
 
 
 def test_valuing_only_the_chosen_action_changes_no_target():

@@ -63,7 +63,7 @@ class Agent:
 
     def check(self, packed: Packed, matters: Callable[[int], bool] = lambda row: True) -> None:
         """Refuses an observation that a table has no state for."""
-        if self.spec.settings.tabular:
+        if isinstance(self.model, Table):
             self.model.states.check(packed.parts, matters)
 
     def options(

@@ -31,7 +31,7 @@ def wrap(agent: Agent, env: gym.Env) -> gym.Env:
 def pack(agent: Agent, observations: Any, mask: Any, step: Any, episode_return: Any) -> Packed:
     """A list of observations or a vector env's batch, and what `wrap` would have added to it."""
     keys, unmasked = agent.spec.view.keys, False
-    if agent.needs_clock and _holds(observations, [STEP_KEY]):
+    if (needs_clock := agent.needs_clock) and _holds(observations, [STEP_KEY]):
         step = _member(observations, STEP_KEY)
         observations = observations if keys else _member(observations, OBSERVATION_KEY)
     if keys and not _holds(observations, keys):
@@ -41,7 +41,7 @@ def pack(agent: Agent, observations: Any, mask: Any, step: Any, episode_return: 
     packed = agent.observations.pack(observations)
     agent.check(packed)
     count = len(packed.parts[0])
-    if agent.needs_clock:
+    if needs_clock:
         if step is None:
             raise _lacks(STEP_KEY)
         packed = packed._replace(elapsed=np.broadcast_to(step, count))

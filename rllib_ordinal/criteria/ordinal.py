@@ -5,12 +5,31 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, masked, namespace
+from rllib_ordinal.arrays import Array, masked
+from rllib_ordinal.compiled import compiled
 from rllib_ordinal.criteria import rules
 from rllib_ordinal.criteria.base import Step, refuse_squared_error
 from rllib_ordinal.criteria.ranking import RankedBySuperiority
-from rllib_ordinal.errors import Problem
+from rllib_ordinal.errors import OrdinalError, Problem
 from rllib_ordinal.settings import Chance, Number, Settings
+
+
+@compiled
+def _discount_and_count(
+    values: np.ndarray,
+    tiers: int,
+    tier: np.ndarray,
+    terminated: np.ndarray,
+    gamma: float,
+    persists: bool,
+) -> None:
+    for i in range(len(values)):
+        if tier[i] >= tiers:
+            raise OrdinalError("A stored step is in a tier that this run lacks.")
+        onward = values.dtype.type(0 if terminated[i] else gamma)
+        for k in range(tiers):
+            values[i, k] *= onward
+        values[i, tier[i]] += 1 - onward if persists else 1
 
 
 class OrdinalSettings(Settings):
@@ -74,11 +93,14 @@ class Ordinal(RankedBySuperiority):
 
     def backup(self, step: Step, following: Array) -> Array:
         """Equations 9 and 10. A time-out that no tier ranks is no ending: it bootstraps."""
-        xp = namespace(following)
-        onward = xp.astype(~step.terminated, following.dtype) * self.gamma
-        target = following * onward[:, None]
-        rows = xp.arange(len(target), device=target.device)
-        target[rows, step.tier] += 1 - onward if self._persists else 1
+        if not isinstance(following, np.ndarray):
+            onward = self.gamma * ~step.terminated[:, None]
+            paid = (1 - onward * self._persists).to(following.dtype)
+            return (following * onward).scatter_add(1, step.tier[:, None], paid)
+        target = np.array(following, order="C")
+        _discount_and_count(
+            target, self._tiers, step.tier, step.terminated, self.gamma, self._persists
+        )
         return target
 
     def initial(self) -> np.ndarray:

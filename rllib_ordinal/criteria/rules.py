@@ -14,15 +14,14 @@ _RIVALS_AT_ONCE = 16
 
 
 @cache
-def _signs(tiers: int, dtype: str) -> np.ndarray:
+def _signs(tiers: int, itemsize: int) -> np.ndarray:
     ranks = np.arange(tiers)
-    return np.sign(ranks[None, :] - ranks[:, None]).astype(dtype)
+    return np.sign(ranks[None, :] - ranks[:, None]).astype(f"f{max(itemsize, 4)}")
 
 
 def standing(chances: Array) -> Array:
     """For each tier, the mass below it less the mass above it."""
-    dtype = "float32" if chances.itemsize == 4 else "float64"
-    return chances @ like(_signs(chances.shape[-1], dtype), chances)
+    return chances @ like(_signs(chances.shape[-1], chances.itemsize), chances)
 
 
 def superiority(chances: Array, mask: Array | None) -> Array:

@@ -1,6 +1,7 @@
 """The one form in which steps travel, from the collector to the loss."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,8 @@ class Batch(NamedTuple):
 
     def at(self, time: int, sequences: Array = None) -> "Batch":
         """The row at that `time` in each sequence, or in some `sequences`."""
+        if sequences is None:
+            return self.map(itemgetter(time))
         return self.map(lambda column: take(column[time], sequences))
 
     def sequences(self, which: slice) -> "Batch":

@@ -182,13 +182,15 @@ class ReplayBuffer:
         return frames
 
     def observations(self, ids: np.ndarray) -> Packed:
-        stacks = np.stack(self._frames(ids), -1) if self._observations.frames > 1 else ids
+        slots = stacks = self._slots(ids)
+        if self._observations.frames > 1:
+            stacks = self._slots(np.stack(self._frames(ids), -1))
         parts = [
-            self.column(name, stacks if part.stacked else ids)
+            take(self._columns[name], stacks if part.stacked else slots)
             for name, part in zip(self._part_names, self._observations.parts, strict=True)
         ]
-        mask = self.column("mask", ids) if "mask" in self._columns else None
-        return Packed(parts, mask, self.column("elapsed", ids))
+        mask = self._columns["mask"].take(slots, 0) if "mask" in self._columns else None
+        return Packed(parts, mask, self._columns["elapsed"].take(slots))
 
     def alike(self, ids: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Whether each pair of rows holds the same observation and mask, frame stacks aside."""

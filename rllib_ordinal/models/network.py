@@ -39,7 +39,7 @@ class Network(nn.Module):
         seed: int,
     ) -> None:
         super().__init__()
-        self.settings, self.link = settings, criterion.matching_loss
+        self.settings, self.link, self.width = settings, criterion.matching_loss, criterion.width
         self.horizon = 0
         """The time limit, if the steps elapsed are an input."""
         self.features = [
@@ -112,15 +112,15 @@ class Network(nn.Module):
 
         The clock comes in with weights of zero, and new values begin at their initial ones.
         """
-        before = self.dense.width
-        width = before if criterion is None else criterion.width
-        if (bool(horizon), width) != (bool(self.horizon), before):
+        width = self.width if criterion is None else criterion.width
+        if (bool(horizon), width) != (bool(self.horizon), self.width):
             dense = self.dense.resized(self.encoder.size + CLOCK * bool(horizon), width)
-            if criterion is not None and width != before:
+            if criterion is not None and width != self.width:
                 dense.reset_heads(self.link.outputs_near(criterion.initial()))
-            self.dense = dense.to(self.device)
+            self.dense, self.width = dense.to(self.device), width
             self._flatten()
-        self.horizon = horizon
+        if horizon != self.horizon:
+            self.horizon = horizon
 
     def twin(self) -> Self:
         """A copy that shares the scaling, and is not trained."""
@@ -132,8 +132,9 @@ class Network(nn.Module):
             self.flat.copy_(other.flat)
         else:
             self.flat.lerp_(other.flat, tau)
-        for mine, theirs in zip(self.encoder.buffers(), other.encoder.buffers(), strict=True):
-            mine.copy_(theirs)
+        if self.settings.network.encoder is not None:  # ours have none
+            for mine, theirs in zip(self.buffers(), other.buffers(), strict=True):
+                mine.copy_(theirs)
 
     def views(self, vector: Tensor) -> list[Tensor]:
         """A vector like `flat`, in the shapes of the parameters."""

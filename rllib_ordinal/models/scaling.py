@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rllib_ordinal.arrays import Array, namespace, rescaled
+from rllib_ordinal.arrays import Array, cast, like, namespace
 from rllib_ordinal.compiled import compiled
 from rllib_ordinal.models.observations import Part
 
@@ -16,10 +16,13 @@ _IMAGE_PIXELS = 2**17  # of each round's images, about this many go into the sta
 
 
 @compiled
-def _any_far(x: np.ndarray) -> bool:
+def _rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> bool:
+    """Says whether any result is far. Numpy is slow to broadcast short rows."""
     far = False
-    for value in x.ravel():
-        far |= abs(value) > _FAR
+    for i in range(len(x)):
+        for j in range(len(centre)):
+            out[i, j] = (x[i, j] - centre[j]) * scale[j]
+            far |= abs(out[i, j]) > _FAR
     return far
 
 
@@ -59,12 +62,16 @@ class Scaling:
         self._centre, self._scale = centre.astype(self._dtype), scale.astype(self._dtype)
 
     def __call__(self, numbers: Array) -> Array:
-        x = rescaled(numbers, self._centre, self._scale)
-        if self.mode == "running":
+        centre, scale, far = self._centre, self._scale, True
+        if isinstance(numbers, np.ndarray):
+            x: Array = np.empty(numbers.shape, np.float32)
+            far = _rescale(np.ascontiguousarray(numbers), centre, scale, x)
+        else:
+            centred = cast(numbers, self._dtype) - like(centre, numbers)
+            x = cast(centred * like(scale, numbers), "float32")
+        if far and self.mode == "running":
             return x.clip(-10, 10)
-        if self.mode != "auto" or self._part.image:
-            return x
-        if isinstance(x, np.ndarray) and not _any_far(x):
+        if not far or self.mode != "auto" or self._part.image:
             return x
         xp, near = namespace(x), x.clip(-_FAR, _FAR)
         return near + xp.sign(x) * xp.log(1 + abs(x - near).clip(max=1e30))
@@ -79,8 +86,9 @@ class Scaling:
         new = new[:, self._columns].astype(float)
         count, mean, variance, *ends = self.moments
         share = len(new) / (count + len(new))
-        gap = new.mean(0) - mean
-        variance = (1 - share) * (variance + share * gap**2) + share * new.var(0)
+        centre = np.add.reduce(new) / len(new)
+        gap, spread = centre - mean, np.add.reduce((new - centre) ** 2) / len(new)
+        variance = (1 - share) * (variance + share * gap**2) + share * spread
         if ends:
             low, high = new.min(0), new.max(0)
             seen = count[0] > 0

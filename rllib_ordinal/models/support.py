@@ -54,7 +54,7 @@ class Support:
     def _read(self, parts: Sequence[Array]) -> tuple[np.ndarray, np.ndarray]:
         rows = len(parts[0])
         flat = [to_numpy(parts[place]).reshape(rows, -1) for place in self._places]
-        x = np.concatenate([np.zeros((rows, 0)), *flat], 1)
+        x = np.asfortranarray(np.concatenate([np.zeros((rows, 0)), *flat], 1))
         return x, (x[:, self._fields] + self._offsets).astype(np.int64)
 
     def add(self, parts: Sequence[Array], timed_out: Sequence[Array]) -> None:

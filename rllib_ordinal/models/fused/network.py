@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_ordinal.arrays import Array, to_numpy
+from rllib_ordinal.arrays import Array, pick, take, to_numpy
 from rllib_ordinal.models.fused.dense import FusedDense
 from rllib_ordinal.models.fused.trunk import has_bf16
 from rllib_ordinal.models.network import CLOCK, Network
@@ -21,8 +21,11 @@ class FusedNetwork(Network):
         dense, precision = self.dense, self.settings.precision
         separate = dense.shape.separate_networks
         # Dueling mixes the heads' weights, which separate networks cannot share.
-        self.fused = self.flat.is_cpu and not (separate and dense.dueling)
-        self.bf16 = has_bf16() if precision == "auto" else precision == "bfloat16"
+        self.fused, self.by_head = self.flat.is_cpu, not (separate and dense.dueling)
+        """Whether there are kernels, and whether those for one action's head apply."""
+        self.bf16 = self.by_head and (
+            has_bf16() if precision == "auto" else precision == "bfloat16"
+        )
         """Whether training's large products are in bfloat16."""
         self.plain = self.encoder.trivial
         self._indexed = self.plain and self.features[0].sparse and len(dense.sizes) > 1
@@ -66,24 +69,29 @@ class FusedNetwork(Network):
     ) -> Array:
         if not self.fused:
             return super().values(inputs, actions)
-        pieces, bf16, count = [], training and self.bf16, len(inputs[0])
+        if actions is not None and not self.by_head:
+            return pick(self.values(inputs), actions)
+        bf16, count = training and self.bf16, len(inputs[0])
         # Buffers and the libraries' plans are kept for each size, so few sizes should occur.
         odd = training and count % self.settings.train_batch_size_per_learner
         if odd and (spare := -count % 2 ** max(2, count.bit_length() - 3)):
             padded = np.arange(count + spare) % count
-            inputs = [each.take(padded, 0) if self.plain else each[padded] for each in inputs]
-            actions = None if actions is None else actions.take(padded)
-        for start in range(0, len(inputs[0]) or 1, self._piece):
-            rows = slice(start, start + self._piece)
-            if self.plain:
-                x = inputs[0][rows]
-            else:
-                with torch.no_grad():
-                    x = self.encoder([each[rows] for each in inputs], bf16).contiguous().numpy()
-            if actions is None:
-                pieces.append(self.kernels.outputs(x, bf16))
-            else:
-                pieces.append(self.kernels.taken(x, actions[rows], bf16))
-        outputs = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, -1)
+            inputs, actions = [take(each, padded) for each in inputs], take(actions, padded)
+        if len(inputs[0]) <= self._piece:
+            outputs = self._outputs(inputs, actions, bf16)
+        else:
+            pieces = [np.s_[at : at + self._piece] for at in range(0, len(inputs[0]), self._piece)]
+            outputs = np.concatenate(
+                [self._outputs([x[p] for x in inputs], take(actions, p), bf16) for p in pieces], -1
+            )
         values = self.link.values(torch.from_numpy(outputs), 1).numpy().transpose(2, 0, 1)
         return values[:count] if actions is None else values[:count, 0]
+
+    def _outputs(self, inputs: Sequence[Array], actions: Array | None, bf16: bool) -> np.ndarray:
+        x = inputs[0]
+        if not self.plain:
+            with torch.no_grad():
+                x = self.encoder(inputs, bf16).contiguous().numpy()
+        if actions is None:
+            return self.kernels.outputs(x, bf16)
+        return self.kernels.taken(x, actions, bf16)

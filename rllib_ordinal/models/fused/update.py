@@ -19,18 +19,20 @@ if TYPE_CHECKING:
 
 def fused_fit(network: Network, loss: Callable, optimiser: Adam) -> Callable | None:
     """The faster `fit`, if there are kernels for this network and this loss."""
-    if not (isinstance(network, FusedNetwork) and network.fused and type(loss) is MatchingLoss):
+    if not isinstance(network, FusedNetwork) or type(loss) is not MatchingLoss:
+        return None
+    if not (network.fused and network.by_head):
         return None
     size, epsilon = network.settings.train_batch_size_per_learner, network.settings.adam_epsilon
     gradients = Views(network.dense, network.views(optimiser.gradient))
+    state = [x.numpy().reshape(-1) for x in (optimiser.gradient, *optimiser.moments.values())]
     optimiser.attach()
     to_encoder = optimiser.gradient[network.dense.size :]
 
     def fit(batch: "Batch", targets: np.ndarray, lr: float) -> np.ndarray:
         dense, plain, bf16 = network.kernels, network.plain, network.bf16
         inputs, actions = network.inputs(batch.starts), batch.action[1].astype(np.int64)
-        state = [network.flat, optimiser.gradient, *optimiser.moments.values()]
-        vectors = [tensor.numpy().reshape(-1) for tensor in state]
+        flat = network.flat.numpy()
         weights = np.ones(len(actions)) if batch.weight is None else batch.weight[0]
         # By minibatch, with the rows last: [W, B] and [1, B].
         errors, shares = (
@@ -52,7 +54,7 @@ def fused_fit(network: Network, loss: Callable, optimiser: Adam) -> Callable | N
                 to_encoder.zero_()
                 encoded.backward(torch.from_numpy(dense.input_gradient(tape)))
             optimiser.adjust_gradient()
-            kernels.adam(*vectors, lr, *Adam.BETAS, epsilon)
+            kernels.adam(flat, *state, lr, *Adam.BETAS, epsilon)
         return abs(errors).sum(1).ravel()
 
     return fit
