@@ -8,13 +8,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rllib_ordinal.arrays import pick
-
 if TYPE_CHECKING:
     from rllib_ordinal.data.batch import Batch
 
 _SOFTEN = 0.05  # keeps an optimistic start away from where the link's gradient vanishes
 _NO_RISK = -4.0  # in logits
+
+
+def of_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    """Each row's outputs for its own action, as [W, B]: torch is slow along a short last axis."""
+    return outputs.permute(1, 2, 0).gather(0, actions.expand(1, outputs.shape[2], -1))[0]
+
+
+def _binary_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").sum(0)
 
 
 @dataclass(frozen=True)
@@ -31,17 +38,22 @@ class MatchingLoss:
 
     def __call__(self, outputs: Tensor, batch: "Batch", targets: Tensor) -> Tensor:
         """From the `outputs` [B, A, W] at the start of each sequence, its loss [B]."""
-        taken = pick(outputs, batch.action[1])
+        taken, targets = of_actions(outputs, batch.action[1]), targets.T
         if self.link == "identity":
             if self.huber:
-                return functional.huber_loss(taken, targets, reduction="none").sum(1)
-            return (taken - targets).square().sum(1) / 2
-        split = (targets.shape[1] - self.risks) * (self.link == "softmax")
-        shares = -(targets[:, :split] * taken[:, :split].log_softmax(1)).sum(1)
-        chances = functional.binary_cross_entropy_with_logits(
-            taken[:, split:], targets[:, split:], reduction="none"
-        )
-        return shares + chances.sum(1)
+                return functional.huber_loss(taken, targets, reduction="none").sum(0)
+            return (taken - targets).square().sum(0) / 2
+        if self.link == "sigmoid":
+            return _binary_cross_entropy(taken, targets)
+        if not self.risks:
+            return -(targets * taken.log_softmax(0)).sum(0)
+        shares = -(targets[: -self.risks] * taken[: -self.risks].log_softmax(0)).sum(0)
+        return shares + _binary_cross_entropy(taken[-self.risks :], targets[-self.risks :])
+
+    def errors(self, outputs: Tensor, batch: "Batch", targets: Tensor) -> Tensor:
+        """How far [B] the values are from the targets."""
+        values = self.values(of_actions(outputs.detach(), batch.action[1]), 0)
+        return abs(values - targets.T).sum(0)
 
     def values(self, outputs: Tensor, axis: int = -1) -> Tensor:
         """The link, for outputs whose W lie along `axis`."""

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -47,7 +48,7 @@ class View:
     tracks_return: bool = False
     info_mask: bool = False
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         """The keys that stand beside `OBSERVATION_KEY`. Without any, there is no Dict."""
         wanted = {

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_ordinal.arrays import Array, cast, like, namespace, pick, take, to_numpy
+from rllib_ordinal.arrays import Array, cast, like, namespace, take, to_numpy
 from rllib_ordinal.criteria import pace
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.data.batch import STEP, Batch
@@ -127,9 +127,7 @@ class NetworkLearner:
         self.optimiser.gradient.zero_()
         (loss if batch.weight is None else loss * batch.weight[0]).mean().backward()
         self.optimiser.step(lr)
-        return abs(self.online.link.values(pick(outputs.detach(), batch.action[1])) - targets).sum(
-            1
-        )
+        return self.online.link.errors(outputs, batch, targets)
 
     @cached_property
     def _fit(self) -> Callable[[Batch, Array, float], np.ndarray]:

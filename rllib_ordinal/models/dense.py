@@ -67,7 +67,7 @@ class Dense(nn.Module):
         affine: Any = torch.addmm
         if self.shape.separate_networks:
             affine, x = torch.baddbmm, x.expand(self.heads, -1, -1)
-        *hidden, last = paired(list(self.tensors))
+        *hidden, last = paired(list(self.tensors.parameters()))
         for weight, bias in hidden:
             x = affine(bias, x, weight)
             if self.shape.fcnet_use_layernorm:

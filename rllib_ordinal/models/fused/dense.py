@@ -61,10 +61,9 @@ class FusedDense:
     def outputs(self, x: np.ndarray, bf16: bool) -> np.ndarray:
         """Every action's outputs [A, W, B]."""
         dense, trunks = self._dense, self._trunks(get_ident(), len(x), bf16)
-        outputs = np.empty((len(trunks), dense.heads * dense.width // len(trunks), len(x)), "f")
+        outputs = np.empty((len(trunks), len(self.weights.last[0][0]), len(x)), np.float32)
         for index, (weight, bias) in enumerate(self.weights.last):
-            own = outputs[index]
-            multiply(weight, trunks[index].forward(x).T, own)
+            multiply(weight, trunks[index].forward(x).T, own := outputs[index])
             own += bias
         outputs = outputs.reshape(dense.heads, dense.width, len(x))
         return duel(outputs) if dense.dueling else outputs

@@ -23,9 +23,8 @@ class FusedNetwork(Network):
         # Dueling mixes the heads' weights, which separate networks cannot share.
         self.fused, self.by_head = self.flat.is_cpu, not (separate and dense.dueling)
         """Whether there are kernels, and whether those for one action's head apply."""
-        self.bf16 = self.by_head and (
-            has_bf16() if precision == "auto" else precision == "bfloat16"
-        )
+        wanted = has_bf16() if precision == "auto" else precision == "bfloat16"
+        self.bf16 = wanted and self.by_head
         """Whether training's large products are in bfloat16."""
         self.plain = self.encoder.trivial
         self._indexed = self.plain and self.features[0].sparse and len(dense.sizes) > 1
