@@ -30,7 +30,7 @@ class _Loop(CPUDispatcher):
             with suppress(OSError):
                 for index in cache.glob(f"*.{name}-*.nbi"):
                     index.unlink()
-            self._cache.disable()
+            self._cache.disable()  # type: ignore[attr-defined]
             return super().compile(signature)
 
 

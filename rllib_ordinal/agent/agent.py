@@ -16,7 +16,7 @@ from rllib_ordinal.tiers import RETURN_KEY
 
 
 class Agent:
-    """Acts for a `AgentSpec`. `seed` decides a network's first weights.
+    """Acts for an `AgentSpec`. `seed` decides a network's first weights.
 
     The `model` learns and explores. The greedy policy reads `averaged`: for a network, a running
     average of its weights, which has less of the noise of the latest batches.

@@ -74,10 +74,7 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[[Array], Array]) -> "Batch":
         """The batch with `function` applied to each column."""
-        parts, *rest = self.observations
-        flat = (*self[:4], *rest, *self[5:])
-        new: list = [None if column is None else function(column) for column in flat]
-        return Batch._make([*new[:4], Packed(list(map(function, parts)), *new[4:6]), *new[6:]])
+        return _assembled([x if x is None else function(x) for x in self._columns()])
 
     def to(self, device: torch.device) -> "Batch":
         """As tensors on `device`, with actions and tiers that can index."""
@@ -87,15 +84,21 @@ class Batch(NamedTuple):
     @staticmethod
     def join(pieces: Sequence["Batch"]) -> "Batch":
         """The collected rows of several runners, whose environments' indices differ."""
-        return pieces[0] if len(pieces) == 1 else _zipped(np.concatenate, pieces)
+        if len(pieces) == 1:
+            return pieces[0]
+        columns = zip(*(piece._columns() for piece in pieces), strict=True)
+        return _assembled([None if each[0] is None else np.concatenate(each) for each in columns])
+
+    def _columns(self) -> list[Array]:
+        parts, *rest = self.observations
+        return [*self[:4], *self[5:], *rest, *parts]
 
 
-def _zipped(function: Callable[[Sequence], Array], nests: Sequence) -> Any:
-    """`function` of each set of matching arrays in `nests`, nested as they are."""
-    if not isinstance(first := nests[0], list | tuple):
-        return None if first is None else function(nests)
-    members = [_zipped(function, each) for each in zip(*nests, strict=True)]
-    return members if isinstance(first, list) else type(first)(*members)
+def _assembled(columns: list[Array]) -> Batch:
+    """The inverse of `Batch._columns`."""
+    own = len(Batch._fields) - 1
+    observations = Packed(columns[own + 2 :], *columns[own : own + 2])
+    return Batch._make([*columns[:4], observations, *columns[4:own]])
 
 
 def is_graded(step_type: Any, episodic: bool) -> Any:

@@ -32,10 +32,6 @@ class Sweep(NamedTuple):
         return self.step, self.next_rows, self.next_mask, self.leads_to
 
 
-def _as_keys(entries: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(entries).view(f"V{8 * entries.shape[1]}").ravel()
-
-
 @compiled
 def _find(keys: np.ndarray, index: np.ndarray, entries: np.ndarray, used: int) -> tuple:
     """The place of each of `keys` among the first `used` `entries`, to which new ones are added.
@@ -75,21 +71,16 @@ class TransitionCounts:
     Past `LIMIT` distinct steps, each step that was counted is forgotten with chance 1/2.
     """
 
-    counts: np.ndarray
-    _entries: np.ndarray
-    _used: int
-    _index: np.ndarray
-    _sweeps: list[Sweep]
-    _planned: int
-    _place: int
-
     def __init__(self, actions: int, masked: bool, batch: int) -> None:
         self._actions, self._masked, self._batch = actions, masked, batch
+        self._used = 0
         self._width = _MASK + masked * -(-actions // 64)
-        empty = np.zeros(0, np.int64)
-        self.set_state(
-            {"entries": empty.reshape(0, self._width), "counts": empty, "planned": 0, "place": 0}
-        )
+        self._begin(np.zeros((0, self._width), np.int64), np.zeros(0, np.int64))
+
+    def _begin(self, entries: np.ndarray, counts: np.ndarray, planned: int = 0) -> None:
+        self._hold(entries, counts, 0)
+        self._plan(planned)
+        self._place = 0
 
     def add(
         self,
@@ -114,26 +105,23 @@ class TransitionCounts:
             bits = np.packbits(mask, 1)
             new.view(np.uint8)[:, 8 * _MASK : 8 * _MASK + bits.shape[1]] = bits
         if self._used + len(new) > len(self.counts):
-            self._hold(self._entries[: self._used], self.counts[: self._used], len(new))
+            self._hold(*self.contents(), len(new))
         places, self._used = _find(new, self._index, self._entries, self._used)
         np.add.at(self.counts, places, times)
 
     def forget_excess(self, rng: np.random.Generator) -> None:
         while self._used > LIMIT:
             counts = rng.binomial(self.counts.clip(min=0), 0.5)
-            kept = {"entries": self._entries[counts > 0], "counts": counts[counts > 0]}
-            self.set_state(kept | {"planned": 0, "place": 0})
+            self._begin(self._entries[counts > 0], counts[counts > 0])
 
     def renumber(self, rows: np.ndarray) -> None:
         """Gives each state the new number in `rows`, and drops the steps that count for nothing."""
         entries, counts = self.contents()
         entries, counts = entries[counts > 0], counts[counts > 0]
         state, action = np.divmod(entries[:, CELL], self._actions)
-        entries[:, CELL], entries[:, NEXT] = (
-            rows[state] * self._actions + action,
-            rows[entries[:, NEXT]],
-        )
-        self.set_state({"entries": entries, "counts": counts, "planned": 0, "place": 0})
+        entries[:, CELL] = rows[state] * self._actions + action
+        entries[:, NEXT] = rows[entries[:, NEXT]]
+        self._begin(entries, counts)
 
     def _hold(self, entries: np.ndarray, counts: np.ndarray, more: int) -> None:
         """Begins afresh with these distinct entries, and with room for at least `more`."""
@@ -174,25 +162,24 @@ class TransitionCounts:
         entries = entries[among[entries, CELL].argsort(kind="stable")]
         rows = among[entries]
         cells, starts = np.unique(rows[:, CELL], return_index=True)
-        after = (
-            _as_keys(rows[:, [NEXT, *range(_MASK, self._width)]]) if self._masked else rows[:, NEXT]
-        )
-        _, firsts, leads_to = np.unique(after, return_index=True, return_inverse=True)
+        after, leads_to = merged(rows[:, [NEXT, *range(_MASK, self._width)]])
         mask = None
         if self._masked:
-            bits = rows[firsts].view(np.uint8)[:, 8 * _MASK :]
-            mask = np.unpackbits(bits, 1, self._actions).view(bool)
+            mask = np.unpackbits(after.view(np.uint8)[:, 8:], 1, self._actions).view(bool)
         step = as_step(rows[:, STEP_TYPE], rows[:, TIER], rows[:, REWARD].view(float))
-        return Sweep(cells, starts, entries, step, rows[firsts, NEXT], mask, leads_to)
+        return Sweep(cells, starts, entries, step, after[:, 0].copy(), mask, leads_to)
 
     def get_state(self) -> dict:
-        used = self._used
-        arrays = {"entries": self._entries[:used].copy(), "counts": self.counts[:used].copy()}
-        return arrays | {"planned": self._planned, "place": self._place}
+        entries, counts = map(np.copy, self.contents())
+        return {
+            "entries": entries,
+            "counts": counts,
+            "planned": self._planned,
+            "place": self._place,
+        }
 
     def set_state(self, state: Mapping) -> None:
         if state["entries"].shape[1] != self._width:
             raise OrdinalError("The stored table had other action masks. Use its environment.")
-        self._hold(state["entries"], state["counts"], 0)
-        self._plan(state["planned"])
+        self._begin(state["entries"], state["counts"], state["planned"])
         self._place = state["place"]
