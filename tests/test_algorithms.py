@@ -1,4 +1,6 @@
-"""The four algorithms as RLlib algorithms, in one process of a real Ray."""
+"""The four algorithms as RLlib algorithms, mostly in this one process."""
+
+import traceback
 
 import gymnasium as gym
 import numpy as np
@@ -8,12 +10,13 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.core.rl_module import RLModule
 from ray.tune.utils import flatten_dict
+from test_losses import Conservative
+from torch.nn.utils import parameters_to_vector
 from worlds import ALGORITHMS, CARTPOLE, QUICK, Cue, Flaky, assert_same, build, configure
 
-from rllib_ordinal import OrdinalError, OrdinalPolicy, QuantilePolicy, load_policy
+from rllib_ordinal import OrdinalDQN, OrdinalError, OrdinalPolicy, QuantilePolicy, load_policy
 from rllib_ordinal.training.local import LocalRun
 
-pytestmark = pytest.mark.usefixtures("cluster")
 every = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 
@@ -87,7 +90,7 @@ def test_episode_callbacks(algorithm):
 
 
 @pytest.mark.parametrize("runners", [0, 1])
-def test_connectors(runners, tmp_path):
+def test_connectors(runners, cluster, tmp_path):
     config = configure("OrdinalDQN", env_config={"space": "multi-binary"}, num_env_runners=runners)
     config.env_runners(env_to_module_connector=lambda *_: [FlattenObservations(), MeanStdFilter()])
     algo = config.build_algo()
@@ -155,5 +158,88 @@ def test_an_environment_that_always_raises_ends_the_run(restart, error):
         env_config={"how": "raise", "at": 1},
         restart_failed_sub_environments=restart,
     )
-    with pytest.raises(error, match="the simulator broke"):
+    with pytest.raises(error, match="the simulator broke") as raised:
         algo.train()
+    assert "worlds.py" in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_training_step_of_ones_own():
+    class Counting(OrdinalDQN):
+        def training_step(self):
+            super().training_step()
+            self.metrics.log_value("rounds", 1, reduce="sum")
+
+    class ByHand(OrdinalDQN):
+        def training_step(self):
+            self.learner_group.update(batch=self.sample())
+
+    class Twice(OrdinalDQN):
+        def training_step(self):
+            batch = self.sample()
+            self.learn(batch)
+            self.learn(batch)
+
+    config = configure("OrdinalDQN", rollout_fragment_length=25)
+    plain, counting, by_hand, twice = (cls(config) for cls in (OrdinalDQN, Counting, ByHand, Twice))
+    updates = plain.train()["num_grad_updates_lifetime"]
+    assert counting.train()["rounds"] == plain.progress.turn >= 10
+    assert by_hand.train()["num_grad_updates_lifetime"] == updates
+    assert twice.train()["num_grad_updates_lifetime"] > 2 * updates
+    for algo in (counting, by_hand):
+        assert_same(algo.get_weights(), plain.get_weights())
+    with pytest.raises(OrdinalError, match="takes the Batch"):
+        plain.learner_group.update(episodes=[])
+
+
+def test_results_are_in_the_metrics_logger_and_leave_room_for_runners_metrics(tmp_path):
+    def own_evaluation(algorithm, group):  # as in RLlib's example
+        runner, key = group.local_env_runner, ("evaluation", "env_runners")
+        runner.sample(num_episodes=2)
+        algorithm.metrics.aggregate([runner.get_metrics()], key=key)
+        return {"own": algorithm.metrics.peek((*key, "episode_len_max"))}, 0, 0
+
+    tiers = [{"name": "--", "reward": 0}, {"name": "++"}]  # the logger's own separator
+    config = configure("OrdinalQLearning", tiers=tiers, evaluation_interval=2)
+    algo = config.evaluation(custom_evaluation_function=own_evaluation).build_algo()
+    first = flatten_dict(algo.train())
+    for key in config.result_keys():
+        np.testing.assert_equal(algo.metrics.peek(tuple(key.split("/"))), first[key])
+    algo.restore(algo.save(tmp_path))
+    second = algo.train()
+    assert algo.metrics.peek(("evaluation", "own")) == second["evaluation"]["own"] >= 1
+    assert second["env_runners"]["tier_frequency"].keys() == {"--", "++"}
+
+
+def test_a_policy_holds_its_networks_as_submodules():
+    algo = build("OrdinalDQN", model_config={"fcnet_hiddens": [8]})
+    policy = algo.get_module()
+    assert dict(policy.named_children()) == {
+        "model": algo.agent.model,
+        "averaged": algo.agent.averaged,
+    }
+    before = parameters_to_vector(policy.parameters()).detach().clone()
+    assert len(before) == 2 * len(policy.get_state()["model/weights"])
+    algo.train()
+    assert (parameters_to_vector(policy.parameters()) != before).any()
+
+    other = build("OrdinalDQN", model_config={"fcnet_hiddens": [8]}, seed=1).get_module()
+    other.load_state_dict(policy.state_dict())
+    assert_same(other.to("cpu").get_state(), policy.get_state())
+    assert other.to("meta").agent.model.flat.is_meta and other.agent.averaged.flat.is_meta
+    assert not list(build("QQLearning").get_module().parameters())
+
+
+def test_a_criterions_own_settings(tmp_path):
+    config = configure("OrdinalDQN", criterion="test_losses.Conservative", penalty=0.5)
+    assert config.spec_from_env().settings.penalty == 0.5
+    with pytest.raises(OrdinalError, match="Did you mean 'penalty'"):
+        config.copy().training(penalti=1)
+    with pytest.raises(OrdinalError, match="penalty: Input should be a valid number"):
+        config.copy().update_from_dict({"penalty": "high"})
+    with pytest.raises(OrdinalError, match="Unknown setting 'penalty'"):
+        configure("OrdinalDQN", penalty=0.5)
+
+    algo = configure("OrdinalDQN").training(criterion=Conservative, penalty=0.25).build_algo()
+    path = algo.save_to_path(tmp_path)
+    for holder in (algo, OrdinalDQN.from_checkpoint(path), load_policy(path)):
+        assert holder.agent.criterion.settings.penalty == 0.25

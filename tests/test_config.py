@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from worlds import CARTPOLE
+from worlds import ALGORITHMS, CARTPOLE, configure
 
 from rllib_ordinal import (
     DeepQQLearningConfig,
@@ -96,3 +96,12 @@ def test_faults_that_need_the_environment():
         config.copy().training(avoid=["fall"]).result_keys()
     with pytest.raises(OrdinalError, match="Did you mean 'numeric'"):
         config.copy().training(criterion="numerc").result_keys()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_config_has_the_keys_that_stored_searches_have(algorithm):
+    """`Tuner.restore` refuses a config with other keys."""
+    config = configure(algorithm)
+    config.agent_spec = config.spec_from_env()
+    keys = config.to_dict().keys()
+    assert "blueprint" in keys and "agent_spec" not in keys

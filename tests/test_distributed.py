@@ -52,7 +52,7 @@ def test_streams_are_distinct_and_a_restarted_runner_takes_a_new_one(built):
     ray.kill(algo.env_runner_group._worker_manager.actors()[1], no_restart=False)
     for _ in range(3):
         algo.train()
-    algo._crew(evaluation=False)._look_for_returns(60)
+    algo._runners()._take_back(60)
     health = [algo.train() for _ in range(4)][-1]["fault_tolerance"]
     assert (health["num_healthy_workers"], health["num_remote_worker_restarts"]) == (2, 1)
     replay = algo.ask_learners(lambda learner: learner.trainer.replay)

@@ -1,4 +1,4 @@
-"""The training loop that the four algorithms share. It never asks which criterion it has."""
+"""The class that the four algorithms share. It never asks which criterion it has."""
 
 import logging
 import math
@@ -12,9 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
-from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS
+from ray.rllib.utils.metrics import (
+    ENV_RUNNER_RESULTS,
+    EVALUATION_RESULTS,
+    NUM_ENV_STEPS_SAMPLED_LIFETIME,
+)
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
-from ray.tune.result import TRIAL_INFO
 from ray.tune.trainable import Trainable
 from ray.tune.utils import merge_dicts
 
@@ -26,10 +29,11 @@ from rllib_ordinal.algorithms.runner_group import RunnerGroup
 from rllib_ordinal.algorithms.saving import SavingAlgorithm
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.credentials import scrubbed
-from rllib_ordinal.data.batch import Batch
+from rllib_ordinal.data.batch import STEP, Batch
 from rllib_ordinal.evaluation.best_policy import BestPolicy
 from rllib_ordinal.evaluation.budget import SHARE, Budget, episodes_needed
 from rllib_ordinal.evaluation.target_tier import adopt_target, aimed, has_a_choice
+from rllib_ordinal.training.loop import TrainingLoop
 from rllib_ordinal.training.progress import Progress, round_steps
 
 logger = logging.getLogger(__name__)
@@ -40,10 +44,10 @@ class EnvironmentFailed(RuntimeError):
     """The environment keeps raising, dying or hanging."""
 
 
-class BaseAlgorithm(SavingAlgorithm):
-    """A round is: collect columns from the runners, send them the weights, learn.
+class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
+    """The training loop on RLlib's env runners and learners.
 
-    Remote runners sample the next round meanwhile, with weights that are one round old.
+    Remote runners sample the next round during `learn`, with weights that are one round old.
     """
 
     config_class: ClassVar[Any]
@@ -53,18 +57,13 @@ class BaseAlgorithm(SavingAlgorithm):
             # Not the class itself: Ray follows an actor's class attributes, round any cycle.
             cls.config_class.algorithm_class = staticmethod(lambda: cls)
 
-    def __init__(self, config: Any = None, **kwargs: Any) -> None:
-        trial = config.get(TRIAL_INFO) if isinstance(config, dict) else None
-        super().__init__(config, **kwargs)
-        self._trial_info = trial  # which RLlib drops as it turns the dict into a config
-
     @classmethod
     def get_default_config(cls) -> Any:
         return cls.config_class(cls)
 
     def setup(self, config: Any) -> None:
         # Tune has moved to the trial's folder, where an environment's relative paths lead nowhere.
-        if self._storage and "RAY_CHDIR_TO_TRIAL_DIR" not in os.environ:
+        if self.in_trial and "RAY_CHDIR_TO_TRIAL_DIR" not in os.environ:
             os.chdir(os.environ["TUNE_ORIG_WORKING_DIR"])
         seed = streams.fresh_seed() if config.seed is None else int(config.seed)
         self.config = config = config.copy(copy_frozen=False)
@@ -75,33 +74,28 @@ class BaseAlgorithm(SavingAlgorithm):
         self.best_policy = BestPolicy()
         self.evaluation: dict[str, Any] | None = None
         self._failures = self._failures_in_a_row = 0
-        self._crews: dict[bool, RunnerGroup] = {}
+        self._results = results.ResultLog(self.metrics)
+        self._groups: dict[bool, RunnerGroup] = {}
         self._warned = False
         self._aimed_at: float = 0
         """The step at which a quantile policy's target was last picked."""
         super().setup(config)
 
-    def _set_up_metrics(self) -> None:
-        """RLlib's last step of `setup` before `on_algorithm_init`, which may use all of this."""
-        super()._set_up_metrics()
-        learner = compat.local_learner(self.learner_group)
-        self._shares_agent = learner is not None and not self.config.num_gpus_per_learner
+    def finish_setup(self) -> None:
+        self._shares_agent = self.learner_group.is_local and not self.config.num_gpus_per_learner
         if self._shares_agent:
-            self.env_runner.module.adopt(learner.agent)
+            self.env_runner.module.adopt(self.ask_learners(lambda each: each.agent))
         self.agent = self.env_runner.module.agent
         """The local runner's, which is kept up to date."""
-
-    def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
-        """The learner has the buffer."""
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Starts afresh in the same process, which spares a new trial the imports."""
         self.cleanup()
         # The old buffer and model must go first, or the new ones may not fit beside them.
-        self.__dict__.update(learner_group=None, env_runner_group=None, agent=None, _crews={})
+        self.__dict__.update(learner_group=None, env_runner_group=None, agent=None, _groups={})
         config = self.get_default_config().update_from_dict(new_config)
         config.validate()
-        self._env_id, self.env_creator = self._get_env_id_and_creator(config.env, config)
+        self.look_up_env(config)
         self.metrics = MetricsLogger(root=True, stats_cls_lookup=config.stats_cls_lookup)
         self.eval_env_runner_group = None
         self.setup(config)
@@ -116,8 +110,7 @@ class BaseAlgorithm(SavingAlgorithm):
         size = max(1, config.min_sample_timesteps_per_iteration)
         # Aiming at multiples of the size keeps the overshoot of vector steps from adding up.
         goal = (progress.steps // size + 1) * size
-        while progress.steps < goal:
-            self.training_step(goal - progress.steps if size > 1 else math.inf)
+        self._train_until(goal, exactly=size > 1 and not config.num_env_runners)
         while time.monotonic() - started < (config.min_time_s_per_iteration or 0):
             self.training_step()
         if progress.steps > _PATIENCE and not self._warned:
@@ -126,10 +119,9 @@ class BaseAlgorithm(SavingAlgorithm):
         interval = config.evaluation_interval
         if interval and (self.iteration + 1) % interval == 0:
             self.evaluate()
-        crew = self._crew(evaluation=False)
         faults = {
-            "num_healthy_workers": crew.healthy,
-            "num_remote_worker_restarts": crew.restarts,
+            "num_healthy_workers": self.env_runner_group.num_healthy_remote_workers(),
+            "num_remote_worker_restarts": self.env_runner_group.num_remote_worker_restarts(),
             "num_env_failures": self._failures,
         }
         result = results.of_iteration(
@@ -139,59 +131,62 @@ class BaseAlgorithm(SavingAlgorithm):
             result[EVALUATION_RESULTS] = self.evaluation or results.no_evaluation(
                 self.agent.criterion
             )
-        logged = self.metrics.compile()  # by callbacks and connectors
-        return merge_dicts(logged, result) if logged else result
+        return self._results.compile(result)
 
-    def training_step(self, most: float = math.inf) -> None:
-        """One round, which a local runner keeps to about `most` steps."""
-        adopt_target(self.agent.criterion, {})  # so that evaluating does not change training
-        crew = self._crew(evaluation=False)
-        if not crew.busy:
-            self._send(crew, most)
-        outcomes = crew.collect(self.config.sample_timeout_s)
-        pieces = [outcome.data for outcome in outcomes if outcome.data is not None]
-        rows = Batch.join(pieces) if pieces else None
-        ended = 0 if rows is None else len(self.progress.add(rows))
-        self._check_health(self._note(outcomes, ENV_RUNNER_RESULTS), len(outcomes), ended > 0)
-        if crew.remote:
-            if states := [outcome.connectors for outcome in outcomes if outcome.connectors]:
-                self.env_runner.merge_connectors(states)
-            self._send(crew, most)
-        if rows is not None:
-            seed, wanted = self.progress.seed, not self._shares_agent
-            if weights := self.ask_learners(lambda each: each.learn(rows, seed, wanted)):
-                self.agent.set_state(weights)
+    def _collect(self) -> Batch | None:
+        runners = self._runners()
+        if not runners.asked:
+            self._ask_for_round()
+        answers = runners.collect(self.config.sample_timeout_s)
+        pieces = [answer.data for answer in answers if answer.data is not None]
+        failures = self._note(answers, ENV_RUNNER_RESULTS)
+        all_failed = len(failures) == len(answers)
+        stuck = all_failed and not any((piece.step_type > STEP).any() for piece in pieces)
+        self._check_health(failures, stuck)
+        if states := [answer.connectors for answer in answers if answer.connectors]:
+            self.env_runner.merge_connectors(states)
+        return Batch.join(pieces) if pieces else None
 
-    def _send(self, crew: RunnerGroup, most: float) -> None:
-        config, runners = self.config, crew.present()
+    def _sampled(self, ended: np.ndarray) -> None:
+        steps = self.progress.steps
+        self._results.show(steps, (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME))
+        if self._runners().remote:
+            self._ask_for_round()
+
+    def learn(self, batch: Batch) -> None:
+        seed, wanted = self.progress.seed, not self._shares_agent
+        answer = self.ask_learners(lambda each: each.update(batch, seed=seed, return_state=wanted))
+        if wanted:
+            self.agent.set_state(answer[COMPONENT_RL_MODULE])
+
+    def _ask_for_round(self) -> None:
+        config, runners = self.config, self._runners()
         settings, envs = config.agent_spec.settings, config.num_envs_per_env_runner
         steps = round_steps(settings, envs, max(1, config.num_env_runners))
-        orders = self.progress.request(steps if crew.remote else int(min(steps, most)))
-        state = None if runners == [0] else self.env_runner.get_state()
-        crew.send("sample_rows", dict.fromkeys(runners, (orders,)), state)
+        present, request = runners.present(), self.progress.request(self._trimmed(steps))
+        state = None if present == [0] else self.env_runner.get_state()
+        runners.send("sample_rows", dict.fromkeys(present, (request,)), state)
 
-    def _note(self, outcomes: list[RunnerResult], key: Any) -> list[str]:
-        """Takes over the runners' metrics, and gives their failures."""
-        if metrics := [outcome.metrics for outcome in outcomes if outcome.metrics]:
-            self.metrics.aggregate(metrics, key=key)
-        failures = [scrubbed(outcome.failure) for outcome in outcomes if outcome.failure]
+    def _note(self, answers: list[RunnerResult], key: str | tuple[str, ...]) -> list[RunnerResult]:
+        """Takes over the runners' metrics, and gives the answers of those that failed."""
+        if metrics := [answer.metrics for answer in answers if answer.metrics]:
+            with self._results.hidden():
+                self.metrics.aggregate(metrics, key=key)
+        failures = [answer for answer in answers if answer.failure]
         self._failures += len(failures)
         return failures
 
-    def _check_health(self, failures: list[str], runners: int, made_headway: bool) -> None:
+    def _check_health(self, failures: list[RunnerResult], stuck: bool) -> None:
         """Ends a run in which nothing but failures happen."""
-        stuck = len(failures) == runners and not made_headway
         self._failures_in_a_row = (self._failures_in_a_row + 1) * stuck
+        cause = scrubbed(failures[0].failure or "") if failures else ""
         if self._failures_in_a_row > self.config.num_consecutive_env_runner_failures_tolerance:
             count, self._failures_in_a_row = self._failures_in_a_row, 0
-            cause = failures[0].strip()
-            error = EnvironmentFailed(
-                f"The environment failed {count} times in a row: {cause.splitlines()[-1]}"
-            )
-            error.add_note(cause)
+            error = EnvironmentFailed(f"The environment failed {count} times in a row: {cause}")
+            error.add_note(failures[0].traceback)
             raise error
         if failures and self._failures_in_a_row <= 1:
-            logger.warning("Starting new episodes after a failure. %s", failures[0])
+            logger.warning("Starting new episodes after a failure. %s", cause)
 
     def _warn_of_one_tier(self) -> None:
         self._warned, seen = True, np.flatnonzero(self.progress.tier_counts)
@@ -205,7 +200,7 @@ class BaseAlgorithm(SavingAlgorithm):
 
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Plays fresh greedy episodes, and keeps the best policy so far."""
-        config, crew = self.config, self._crew(evaluation=True)
+        config, runners = self.config, self._runners(evaluation=True)
         callback = partial(make_callback, callbacks_objects=self.callbacks)
         common = {"algorithm": self, "metrics_logger": self.metrics}
         callback(
@@ -221,7 +216,8 @@ class BaseAlgorithm(SavingAlgorithm):
         progress.evaluations, self._aimed_at = evaluator.turn, progress.steps
         self.evaluation = as_results(summarise(self.agent.criterion, episodes))
         if config.custom_evaluation_function:
-            own, _, _ = config.custom_evaluation_function(self, crew.group)
+            with self._results.hidden():  # it may aggregate its runners' metrics
+                own, _, _ = config.custom_evaluation_function(self, runners.group)
             self.evaluation = merge_dicts(self.evaluation, own)
         common["evaluation_metrics"] = self.evaluation
         callback(
@@ -245,7 +241,7 @@ class BaseAlgorithm(SavingAlgorithm):
     def save_to_path(self, *args: Any, **kwargs: Any) -> str:
         """A quantile policy first gets its target, unless Tune's trial has an evaluated one."""
         evaluated = self.config.evaluation_interval and self.best_policy.weights is not None
-        if not (self._storage and evaluated):
+        if not (self.in_trial and evaluated):
             self._aim()
         return super().save_to_path(*args, **kwargs)
 
@@ -270,31 +266,26 @@ class BaseAlgorithm(SavingAlgorithm):
     @contextmanager
     def _evaluator(self, seed: int, turn: int = 0) -> Iterator[Evaluator]:
         connectors = self.env_runner.get_state(not_components=COMPONENT_RL_MODULE)
-        crew = self._crew(evaluation=True)
-        evaluator = Evaluator(crew, self.evaluation_config, seed, turn, connectors)
+        runners = self._runners(evaluation=True)
+        evaluator = Evaluator(runners, self.evaluation_config, seed, turn, connectors)
         yield evaluator
-        if failures := self._note(evaluator.outcomes, (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)):
-            logger.warning("Failed evaluation episodes count as the worst tier. %s", failures[0])
+        if failures := self._note(evaluator.answers, (EVALUATION_RESULTS, ENV_RUNNER_RESULTS)):
+            cause = scrubbed(failures[0].failure or "")
+            logger.warning("Failed evaluation episodes count as the worst tier. %s", cause)
 
-    def _crew(self, evaluation: bool) -> RunnerGroup:
-        if evaluation not in self._crews:
+    def _runners(self, evaluation: bool = False) -> RunnerGroup:
+        if evaluation not in self._groups:
             config = self.evaluation_config if evaluation else self.config
             if evaluation and self.eval_env_runner_group is None:
                 self.eval_env_runner_group = compat.runner_group(config)
             group = self.eval_env_runner_group if evaluation else self.env_runner_group
-
-            def on_return(indices: list[int]) -> None:
-                self._make_on_env_runners_recreated_callbacks(
-                    config=config, env_runner_group=group, restored_env_runner_indices=indices
-                )
-
-            self._crews[evaluation] = RunnerGroup(group, config, on_return)
-        return self._crews[evaluation]
+            on_return = partial(self.announce_restarts, config, group)
+            self._groups[evaluation] = RunnerGroup(group, config, on_return)
+        return self._groups[evaluation]
 
     def set_state(self, state: dict[str, Any]) -> None:
-        crew = self._crew(evaluation=False)
-        if crew.busy and "progress" in state:  # that round belongs to the run being replaced
-            crew.collect(self.config.sample_timeout_s)
+        if self._runners().asked and "progress" in state:  # a round of the run being replaced
+            self._runners().collect(self.config.sample_timeout_s)
         self._aimed_at = state.get("progress", {}).get("steps", self._aimed_at)
         super().set_state(state)
 

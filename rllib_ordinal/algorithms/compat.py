@@ -1,17 +1,16 @@
-"""The private names of Ray 2.61 that the algorithms read, and the patches that they make.
+"""Every private name of Ray 2.61 that this package uses, and every patch that it makes.
 
-Check these on an upgrade, and the private members that our subclasses override or inherit.
+tests/test_compat.py fails when Ray moves one of them, or when one turns up in another file.
 """
 
+import logging
 import os
 import site
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+import traceback
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
-from functools import wraps
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -22,12 +21,83 @@ from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray._private.services import find_bootstrap_address
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.rllib.algorithms import algorithm as rllib_algorithm
-from ray.rllib.env import env_runner_group
+from ray.rllib.core import COMPONENT_RL_MODULE
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
+from ray.rllib.utils.actor_manager import FaultTolerantActorManager
 from ray.train._internal.session import _TrainingResult
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.registry import ENV_CREATOR, RLLIB_INPUT, _global_registry
+from ray.tune.result import TRIAL_INFO
 
 from rllib_ordinal.errors import OrdinalError
+
+MODEL_CONFIG = "_model_config"
+"""The only key under which a stock config's `update_from_dict` takes `model_config`."""
+# The attributes in which a config keeps these two settings, behind properties.
+STORED_AS = {
+    "model_config": MODEL_CONFIG,
+    "train_batch_size_per_learner": "_train_batch_size_per_learner",
+}
+# Keys of `AlgorithmConfig.to_dict`: of objects that RLlib checks itself, and of two that we refuse.
+CONFIG_OBJECTS = {
+    *("_env_to_module_connector", "_module_to_env_connector", "_learner_class"),
+    *("_is_atari", "_prior_exploration_config"),
+}
+MODULE_SPEC, LEARNER_CONNECTOR = "_rl_module_spec", "_learner_connector"
+
+# Every RLModule warns of an argument that RLlib itself passes.
+logging.getLogger("ray._common.deprecation").addFilter(
+    lambda record: "RLModule(config=[RLModuleConfig object])" not in record.getMessage()
+)
+
+
+class AlgorithmBase(rllib_algorithm.Algorithm):
+    """RLlib's `Algorithm`, with public names for the private members that ours need."""
+
+    def __init__(self, config: Any = None, **kwargs: Any) -> None:
+        trial = config.get(TRIAL_INFO) if isinstance(config, dict) else None
+        super().__init__(config, **kwargs)
+        self._trial_info = trial  # which RLlib drops as it turns the dict into a config
+
+    @property
+    def in_trial(self) -> bool:
+        return bool(self._storage)
+
+    def finish_setup(self) -> None:
+        """Runs when runners and learners exist, and before the callback `on_algorithm_init`."""
+
+    def _set_up_metrics(self) -> None:
+        super()._set_up_metrics()
+        self.finish_setup()
+
+    def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
+        """The learner has the buffer."""
+
+    def look_up_env(self, config: Any) -> None:
+        self._env_id, self.env_creator = self._get_env_id_and_creator(config.env, config)
+
+    def announce_restarts(self, config: Any, group: EnvRunnerGroup, indices: list[int]) -> None:
+        self._make_on_env_runners_recreated_callbacks(
+            config=config, env_runner_group=group, restored_env_runner_indices=indices
+        )
+
+
+class LearnerBase(TorchLearner):
+    """RLlib's learner, without the wrapper that would average its gradients a second time."""
+
+    def _make_modules_ddp_if_necessary(self) -> None:
+        pass
+
+
+def is_wanted(owner: Any, component: str, components: Any, not_components: Any) -> bool:
+    """Whether `owner.get_state` was asked for `component`."""
+    return owner._check_component(component, components, not_components)
+
+
+def check_callbacks(config: Any) -> None:
+    config._validate_callbacks_settings()
 
 
 def is_registered(env: Any) -> bool:
@@ -40,14 +110,9 @@ def registered_env(env: Any) -> Any:
     return _global_registry.get(ENV_CREATOR, env) if is_registered(env) else env
 
 
-def runner_actors(group: Any) -> Any:
-    """An env runner group's actor manager. Its own calls drop failed and late results."""
+def runner_actors(group: Any) -> FaultTolerantActorManager:
+    """The group's own calls drop failed and late results, and do not say whose they were."""
     return group._worker_manager
-
-
-def local_learner(group: Any) -> Any:
-    """The learner in this process, or None."""
-    return group._learner
 
 
 def restart_episodes(runner: Any, seed: int | None) -> None:
@@ -114,30 +179,17 @@ def shared(name: str) -> Any:
     return _global_registry.get(RLLIB_INPUT, name) if known else None
 
 
-_restored = ContextVar("restored", default=False)
-
-
 def in_restored_search() -> bool:
-    """Whether Tune is adding a trial to a restored search. It tells a trainable no such thing."""
-    return _restored.get()
+    """Whether the caller is Tune, adding a trial to a search that it restores or has restored.
 
-
-def _mark_restored(method: str, when: Callable[[TuneController], bool]) -> None:
-    plain = getattr(TuneController, method)
-
-    @wraps(plain)
-    def marked(controller: TuneController, *args: Any, **kwargs: Any) -> Any:
-        before = _restored.set(_restored.get() or when(controller))
-        try:
-            return plain(controller, *args, **kwargs)
-        finally:
-            _restored.reset(before)
-
-    setattr(TuneController, method, marked)
-
-
-_mark_restored("resume", lambda controller: True)
-_mark_restored("add_trial", lambda controller: controller.resumed)
+    Tune tells a trainable no such thing, so this asks the controller among the callers.
+    """
+    callers = (frame.f_locals for frame, _ in traceback.walk_stack(None))
+    return any(
+        isinstance(controller := caller.get("self"), TuneController)
+        and (caller.get("resume_config") or controller.resumed)
+        for caller in callers
+    )
 
 
 @contextmanager
@@ -153,27 +205,30 @@ def swapped(mapping: MutableMapping[str, Any], values: Mapping[str, Any]) -> Ite
         mapping.update(before)
 
 
-class _LocalGroup(env_runner_group.EnvRunnerGroup):
+class _LocalGroup(EnvRunnerGroup):
     """RLlib's puts its config and weights in the object store even for nobody, which starts Ray."""
 
-    def __init__(self, **arguments: Any) -> None:
-        with self._without_store():
-            super().__init__(**arguments)
+    def __init__(self, config: Any, tune_trial_id: str | None = None, **unused: Any) -> None:
+        self._remote_config = self._local_config = config
+        self._worker_manager = FaultTolerantActorManager()
+        self._ignore_ray_errors_on_env_runners = False
+        self._num_env_runners_dropped_lifetime = 0
+        self._local_env_runner = config.env_runner_cls(
+            config=config, worker_index=0, num_workers=0, tune_trial_id=tune_trial_id
+        )
 
-    def sync_weights(self, *args: Any, **kwargs: Any) -> None:
-        with self._without_store():
-            super().sync_weights(*args, **kwargs)
+    def sync_weights(
+        self, policies: Any = None, from_worker_or_learner_group: Any = None, *_: Any, **__: Any
+    ) -> None:
+        if (source := from_worker_or_learner_group) is not None:
+            runner = isinstance(source, EnvRunner)
+            weights = source.module.get_state() if runner else source.get_weights()
+            self.local_env_runner.set_state({COMPONENT_RL_MODULE: weights})
 
-    @staticmethod
-    def _without_store() -> AbstractContextManager[None]:
-        stand_in = SimpleNamespace(**vars(ray) | {"put": lambda value: value})
-        return swapped(vars(env_runner_group), {"ray": stand_in})
 
-
-def runner_group(config: Any, **arguments: Any) -> Any:
+def runner_group(config: Any, **arguments: Any) -> EnvRunnerGroup:
     """An `EnvRunnerGroup` that needs no Ray unless it has remote runners."""
-    kind = env_runner_group.EnvRunnerGroup if config.num_env_runners else _LocalGroup
-    return kind(config=config, **arguments)
+    return (EnvRunnerGroup if config.num_env_runners else _LocalGroup)(config=config, **arguments)
 
 
 def local_groups_without_ray() -> AbstractContextManager[None]:
@@ -227,10 +282,6 @@ def shut_down() -> None:
     ray.shutdown()
     for key, value in kept.items():
         registry.register(*key, value)
-
-
-MODEL_CONFIG = "_model_config"
-"""The only key under which a stock config's `update_from_dict` takes `model_config`."""
 
 
 def machine_resources(num_cpus: int | None, num_gpus: int | None) -> dict[str, float]:

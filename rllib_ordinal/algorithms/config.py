@@ -12,15 +12,15 @@ import tree
 from gymnasium import VectorizeMode
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
+from ray.rllib.utils.annotations import is_overridden
 from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
 from rllib_ordinal import credentials
 from rllib_ordinal.agent.agent import Agent
-from rllib_ordinal.agent.settings import SETTINGS
+from rllib_ordinal.agent.settings import SETTINGS, settings_class
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat, results, secret_sharing
 from rllib_ordinal.algorithms.learner import ColumnLearner
@@ -32,11 +32,6 @@ from rllib_ordinal.errors import Problem, SettingsError, suggestion
 from rllib_ordinal.settings import NetworkShape, Settings
 from rllib_ordinal.training import make_trainer
 
-# RLlib keeps these two behind properties.
-_STORED_AS = {
-    "model_config": "_model_config",
-    "train_batch_size_per_learner": "_train_batch_size_per_learner",
-}
 _VECTOR = VectorizeMode.VECTOR_ENTRY_POINT
 _EVALUATION_ENVS = 16
 _MERGED = ("model_config", "replay_buffer_config")
@@ -51,8 +46,8 @@ _INSTEAD = {
     "exploration_config": "Use epsilon.",
     "evaluation_duration_unit": "Evaluation always plays whole episodes.",
     "observation_filter": "Use observation_scaling: running.",
-    "_rl_module_spec": "Give your own network as model_config's encoder.",
-    "_learner_connector": "Replay holds columns, not episodes: use an env-to-module connector.",
+    compat.MODULE_SPEC: "Give your own network as model_config's encoder.",
+    compat.LEARNER_CONNECTOR: "Replay holds columns, not episodes: use an env-to-module connector.",
     "policies": _MULTI_AGENT,
     "multiagent": _MULTI_AGENT,
 }
@@ -69,53 +64,55 @@ class BaseConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or type(self).algorithm_class())
-        defaults = self._settings_class().defaults()
+        defaults = SETTINGS[self.algorithm].defaults()
         self.train_batch_size = defaults.pop("train_batch_size_per_learner")
+        for key, field in RLlibSettings.model_fields.items():
+            if not field.is_required():
+                defaults[key] = field.default
         for key, value in defaults.items():
-            setattr(self, _STORED_AS.get(key, key), value)
-        self.env_runner_cls = ColumnRunner
-        self.gym_env_vectorize_mode = "auto"
-        self.min_sample_timesteps_per_iteration = 1000
-        self.evaluation_duration = "auto"
-        self.restart_failed_sub_environments = True
-        self.num_consecutive_env_runner_failures_tolerance = 10
-        self.episodes_to_numpy = self.log_sys_usage = False
+            setattr(self, compat.STORED_AS.get(key, key), value)
+        self.env_runner_cls, self.episodes_to_numpy = ColumnRunner, False
         self.weights_seed = 0
         self.blueprint = None  # unused, but `Tuner.restore` wants the keys that it has stored
-
-    @classmethod
-    def _settings_class(cls) -> type[Settings]:
-        return SETTINGS[cls.algorithm]
 
     @classmethod
     @cache
     def _defaults(cls) -> dict[str, Any]:
         return cls().to_dict()
 
-    @classmethod
-    @cache
-    def _own_keys(cls) -> frozenset[str]:
-        return frozenset(cls._settings_class().defaults())
+    def _settings_class(self, given: Mapping[str, Any]) -> type[Settings]:
+        """A user's criterion, set already or among `given`, may declare settings of its own."""
+        return settings_class(self.algorithm, given.get("criterion", self.criterion))
+
+    def _own_keys(self, given: Mapping[str, Any]) -> set[str]:
+        fields = self._settings_class(given).model_fields
+        return {field.alias or key for key, field in fields.items()}
+
+    def _split(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The algorithm's own settings, and the others."""
+        own = self._own_keys(given)
+        others = {key: value for key, value in given.items() if key not in own}
+        return {key: value for key, value in given.items() if key in own}, others
 
     def training(self, **settings: Any) -> Self:
         """Sets any of the algorithm's settings. Values are checked when it is built."""
-        known = self._own_keys() | inspect.signature(super().training).parameters.keys()
-        if unknown := [self._refusal(key) for key in settings if key not in known]:
+        own, rllib = self._split(settings)
+        known = inspect.signature(super().training).parameters
+        if unknown := [self._refusal(key, settings) for key in rllib if key not in known]:
             raise SettingsError(unknown)
-        self._set({key: settings.pop(key) for key in list(settings) if key in self._own_keys()})
-        return super().training(**settings)
+        self._set(own)
+        return super().training(**rllib)
 
     def environment(self, *args: Any, **settings: Any) -> Self:
         """As RLlib's, and takes `tiers` and `wrappers` too."""
-        own = {key: settings.pop(key) for key in list(settings) if key in self._own_keys()}
-        super().environment(*args, **settings)
+        own, rllib = self._split(settings)
+        super().environment(*args, **rllib)
         return self.training(**own)
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         if not _is_search(config_dict) and (problems := self.problems(config_dict)):
             raise SettingsError(problems)
-        own = {key: value for key, value in config_dict.items() if key in self._own_keys()}
-        rllib = {key: value for key, value in config_dict.items() if key not in own}
+        own, rllib = self._split(config_dict)
         for key, default in self._defaults().items():  # as they were before Tune stored them
             if key in rllib and _same(rllib[key], default):
                 rllib[key] = copy.deepcopy(default)
@@ -125,7 +122,7 @@ class BaseConfig(AlgorithmConfig):
 
     def _set(self, settings: Mapping[str, Any]) -> None:
         for key, value in settings.items():
-            setattr(self, _STORED_AS.get(key, key), self._merged(key, value))
+            setattr(self, compat.STORED_AS.get(key, key), self._merged(key, value))
 
     def _merged(self, key: str, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -145,16 +142,18 @@ class BaseConfig(AlgorithmConfig):
         return super().rl_module(**settings)
 
     def _given(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in self._own_keys()}
+        return {key: getattr(self, key) for key in self._own_keys({}) if hasattr(self, key)}
 
     def problems(self, given: Mapping[str, Any]) -> list[Problem]:
         """Every fault that these settings would have on top of the present ones."""
-        settings_class, defaults = self._settings_class(), self._defaults()
-        rllib_class = RLlibTableSettings if settings_class.tabular else RLlibSettings
-        own, rllib, problems = self._given(), {}, []
-        shown = {stored: key for key, stored in _STORED_AS.items() if key in own}
+        own_class, keys = self._settings_class(given), self._own_keys(given)
+        defaults = self._defaults()
+        rllib_class = RLlibTableSettings if own_class.tabular else RLlibSettings
+        own = {key: value for key, value in self._given().items() if key in keys}
+        rllib, problems = {key: defaults[key] for key in rllib_class.model_fields}, []
+        shown = {stored: key for key, stored in compat.STORED_AS.items() if key in own}
         for key, value in given.items():
-            if key in own or (key in shown and value is not None):
+            if key in keys or (key in shown and value is not None):
                 key = shown.get(key, key)
                 own[key] = self._merged(key, value)
             elif key in rllib_class.model_fields:
@@ -162,11 +161,12 @@ class BaseConfig(AlgorithmConfig):
             elif key in OBJECTS or str(key).startswith(("__", "callbacks_on_")):
                 continue
             elif key not in defaults or not _same(value, defaults[key]):
-                problems.append(self._refusal(key, value))
-        problems += map(_explained, settings_class.problems(own))
+                problems.append(self._refusal(key, given))
+        problems += map(_explained, own_class.problems(own))
         return problems + rllib_class.problems(rllib)
 
-    def _refusal(self, key: Any, value: Any = None) -> Problem:
+    def _refusal(self, key: Any, given: Mapping[str, Any]) -> Problem:
+        value = given[key]
         if isinstance(value, Mapping) and (value.get("use_lstm") or value.get("use_attention")):
             return Problem((key,), _RECURRENT)
         elsewhere = [name for name, other in SETTINGS.items() if key in other.defaults()]
@@ -178,14 +178,14 @@ class BaseConfig(AlgorithmConfig):
         ):
             hint = f"It is a setting of {', '.join(elsewhere)}." if elsewhere else "Remove it."
             return Problem((key,), f"Does nothing for {self.algorithm}. {_INSTEAD.get(key, hint)}")
-        known = [*self._own_keys(), *RLlibSettings.model_fields]
+        known = [*self._own_keys(given), *RLlibSettings.model_fields]
         return Problem((key,), f"Unknown setting {key!r}.{suggestion(key, known)}")
 
     def validate(self) -> None:
         # An evaluation config is a copy of a checked one, with changes of RLlib's own.
         if not self.in_evaluation and (problems := self.problems(self._as_given())):
             raise SettingsError(problems)
-        self._validate_callbacks_settings()
+        compat.check_callbacks(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What Tune and the results store, so a secret in it gives way to a reference."""
@@ -218,7 +218,7 @@ class BaseConfig(AlgorithmConfig):
         classes = tree.flatten(self.callbacks_class)
         return compat.has_connectors(self) or any(
             getattr(self, f"callbacks_{hook}")
-            or any(getattr(cls, hook, None) is not getattr(RLlibCallback, hook) for cls in classes)
+            or any(is_overridden(getattr(cls, hook, None)) for cls in classes)
             for hook in _EPISODE_HOOKS
         )
 
@@ -242,7 +242,7 @@ class BaseConfig(AlgorithmConfig):
         secret_sharing.offer(vars(stored))
         return AgentSpec.from_env(
             self.algorithm,
-            self._settings_class().read(stored._given()),
+            self._settings_class({}).read(stored._given()),
             self.env_maker()(0),
             env=self.env,
             env_config=stored.env_config,
@@ -259,8 +259,9 @@ class BaseConfig(AlgorithmConfig):
         return set(flatten_dict(results.blank(trainer)))
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        model = {"spec": self.agent_spec or self.spec_from_env(), "seed": self.weights_seed}
-        return RLModuleSpec(policy_class(self._settings_class()), model_config=model)
+        spec = self.agent_spec or self.spec_from_env()
+        model = {"spec": spec, "seed": self.weights_seed}
+        return RLModuleSpec(policy_class(spec.settings), model_config=model)
 
     def get_default_learner_class(self) -> type:
         return ColumnLearner

@@ -25,7 +25,7 @@ class Evaluator:
     ) -> None:
         self.runners, self._config, self.seed, self.turn = runners, config, seed, turn
         self._connectors = connectors or {}
-        self.outcomes: list[RunnerResult] = []
+        self.answers: list[RunnerResult] = []
         """Every answer's failure and metrics."""
 
     def play(self, weights: Weights | None, count: int) -> Episodes:
@@ -45,7 +45,7 @@ class Evaluator:
         runners.send(
             "evaluate", {runner: (share, *rest) for runner, share in shares.items()}, state
         )
-        outcomes = runners.collect(config.evaluation_sample_timeout_s)
-        self.outcomes += [outcome._replace(data=None) for outcome in outcomes]
-        pairs = zip(outcomes, shares.values(), strict=True)
-        return Episodes.join([outcome.data or lost(share) for outcome, share in pairs])
+        answers = runners.collect(config.evaluation_sample_timeout_s)
+        self.answers += [answer._replace(data=None) for answer in answers]
+        pairs = zip(answers, shares.values(), strict=True)
+        return Episodes.join([answer.data or lost(share) for answer, share in pairs])

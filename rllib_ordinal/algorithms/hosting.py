@@ -6,14 +6,12 @@ import traceback
 import weakref
 from typing import Any
 
-from ray.rllib.algorithms.algorithm import Algorithm
-
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms import compat, private_ray, secret_sharing
 from rllib_ordinal.errors import OrdinalError
 
 
-class HostedAlgorithm(Algorithm):
+class HostedAlgorithm(compat.AlgorithmBase):
     """Starts no Ray unless it has remote workers, and ends the one that it started.
 
     It leaves no secret in what Ray and Tune store.
@@ -62,12 +60,9 @@ class HostedAlgorithm(Algorithm):
         try:
             super().cleanup()
         finally:
-            self._leave_ray()
-
-    def _leave_ray(self) -> None:
-        if self._ray_use:
-            self._ray_use.end()
-            self._ray_use = None
+            if self._ray_use:
+                self._ray_use.end()
+                self._ray_use = None
 
 
 def _stop_workers(reference: weakref.ref[HostedAlgorithm]) -> None:

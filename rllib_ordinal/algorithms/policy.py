@@ -1,10 +1,9 @@
 """The policy classes: RLModules for RLlib, and what `load_policy` hands to users."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +15,7 @@ from ray.rllib.env.env_context import EnvContext
 
 from rllib_ordinal.agent import inputs, onnx, stored
 from rllib_ordinal.agent.agent import Agent
+from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
@@ -24,13 +24,8 @@ from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.rollout.exploration import Explorer
-from rllib_ordinal.settings import scheduled
+from rllib_ordinal.settings import Settings, scheduled
 from rllib_ordinal.storage import Folder
-
-# Every RLModule warns of an argument that RLlib itself passes.
-logging.getLogger("ray._common.deprecation").addFilter(
-    lambda record: "RLModule(config=[RLModuleConfig object])" not in record.getMessage()
-)
 
 
 class Policy(TorchRLModule):
@@ -42,11 +37,8 @@ class Policy(TorchRLModule):
 
     def setup(self) -> None:
         spec = replace(self.model_config["spec"], observation_space=self.observation_space)
-        keys = (
-            set(self.observation_space)
-            if isinstance(self.observation_space, gym.spaces.Dict)
-            else set()
-        )
+        space = self.observation_space
+        keys = set(space) if isinstance(space, gym.spaces.Dict) else set()
         agent = Agent(spec, self.model_config.get("seed", 0))
         if set(spec.view.keys) - keys or (spec.masked and not agent.observations.mask_leaf):
             raise OrdinalError(
@@ -61,10 +53,13 @@ class Policy(TorchRLModule):
         self.adopt(agent)
 
     def adopt(self, agent: Agent) -> None:
-        """Acts with `agent` from now on, which may be another module's."""
+        """Acts with `agent` from now on, which may be another module's.
+
+        Its networks become submodules. A table is no torch module, and has no parameters.
+        """
         self.agent = agent
         if not agent.spec.settings.tabular:
-            self.weights = torch.nn.Parameter(agent.model.flat, requires_grad=False)
+            self.model, self.averaged = agent.model, agent.averaged
 
     def compute_single_action(
         self,
@@ -217,15 +212,15 @@ class Policy(TorchRLModule):
         self.agent.set_state(state)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
+        """The whole state: torch's own would lack a table, the scaling and the criterion."""
         return {key: torch.as_tensor(value) for key, value in self.get_state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> None:
         self.set_state({key: to_numpy(value) for key, value in state_dict.items()})
 
-    def to(self, device: Any) -> "Policy":
-        if device is not None:
-            self.agent.to(torch.device(device))
-            self.adopt(self.agent)
+    def train(self, mode: bool = True) -> Self:
+        """RLlib calls this twice a step. The networks set their own mode, so it spares them."""
+        self.training = mode
         return self
 
 
@@ -267,11 +262,11 @@ class QuantilePolicy(Policy):
         return from_weights(replace(spec, settings=settings), self.get_state(), self.source)
 
 
-def policy_class(settings: Any) -> type[Policy]:
+def policy_class(settings: Settings) -> type[Policy]:
     return QuantilePolicy if settings.episodic else OrdinalPolicy
 
 
-def from_weights(spec: Any, weights: Mapping[str, np.ndarray], source: str) -> Any:
+def from_weights(spec: AgentSpec, weights: Mapping[str, np.ndarray], source: str) -> Any:
     policy = policy_class(spec.settings)(
         observation_space=spec.observation_space,
         action_space=spec.action_space,

@@ -1,16 +1,60 @@
 """The result of a training iteration. docs/settings.md defines each key."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import tree
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.tune.utils import merge_dicts
 
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.criteria.base import Criterion, Episodes, Step
 from rllib_ordinal.training.progress import Progress
 from rllib_ordinal.training.trainer import Trainer
+
+
+class ResultLog:
+    """Shows the latest results in RLlib's `MetricsLogger`, beside what others log there.
+
+    They are final values, which the logger can neither merge with a runner's statistics nor keep
+    through its `compile`. So they step aside for both.
+    """
+
+    def __init__(self, metrics: MetricsLogger) -> None:
+        self._metrics = metrics
+        self._shown: dict[tuple[str, ...], Any] = {}
+
+    def show(self, value: Any, path: tuple[str, ...] = ()) -> None:
+        if isinstance(value, dict):
+            for key, member in value.items():
+                self.show(member, (*path, str(key)))
+        elif path in self._shown or path not in self._metrics:
+            self._shown[path] = value
+            self._metrics.log_value(path, value, reduce="item")
+
+    def clear(self) -> dict[tuple[str, ...], Any]:
+        shown, self._shown = self._shown, {}
+        for path in shown:
+            self._metrics.delete(path, key_error=False)
+        return shown
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        shown = self.clear()
+        yield
+        for path, value in shown.items():
+            self.show(value, path)
+
+    def compile(self, result: dict[str, Any]) -> dict[str, Any]:
+        """An iteration's `result`, with what callbacks, connectors and subclasses have logged."""
+        self.clear()
+        logged = self._metrics.compile()
+        self.show(result)
+        return merge_dicts(logged, result)
 
 
 def of_learner(trainer: Trainer) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import copy
 import json
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,23 +13,23 @@ from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_LEARNER_GROUP
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, compat, same_problem
 from rllib_ordinal.algorithms.hosting import HostedAlgorithm
-from rllib_ordinal.algorithms.learner import REPLAY_ROWS
+from rllib_ordinal.algorithms.learner import REPLAY_STEPS
+from rllib_ordinal.algorithms.results import ResultLog
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Folder
 
-_ROWS = f"{COMPONENT_LEARNER_GROUP}/{COMPONENT_LEARNER}/{REPLAY_ROWS}"
+_REPLAY_STEPS = f"{COMPONENT_LEARNER_GROUP}/{COMPONENT_LEARNER}/{REPLAY_STEPS}"
 
 
 class SavingAlgorithm(HostedAlgorithm):
     """The part of the algorithms that saves and restores."""
 
     evaluation: dict[str, Any] | None
+    _results: ResultLog
     _last_saved: Bundle | None = None
 
-    def ask_learners(self, question: Any, first_only: bool = False) -> Any:
+    def ask_learners(self, question: Callable[[Any], Any], first_only: bool = False) -> Any:
         """Calls `question` on the learners, and gives the first one's answer."""
-        if (learner := compat.local_learner(self.learner_group)) is not None:
-            return question(learner)
         ids = [0] if first_only else None
         answers = list(self.learner_group.foreach_learner(question, remote_actor_ids=ids))
         for answer in answers:
@@ -39,8 +40,9 @@ class SavingAlgorithm(HostedAlgorithm):
     def get_state(
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any
     ) -> dict:
-        state = super().get_state(components, not_components=not_components, **kwargs)
-        if self._check_component("progress", components, not_components):
+        with self._results.hidden():
+            state = super().get_state(components, not_components=not_components, **kwargs)
+        if compat.is_wanted(self, "progress", components, not_components):
             state["progress"] = self.progress.get_state()
             state["champion"] = self.best_policy.get_state()
             state["evaluation"] = copy.deepcopy(self.evaluation)
@@ -55,6 +57,7 @@ class SavingAlgorithm(HostedAlgorithm):
         then = json.loads(state["trained_for"]) if "trained_for" in state else None
         if then:
             same_problem.require_same_problem(then, now, "this state")
+        self._results.clear()
         super().set_state(state)
         self._last_saved = None
         if "progress" in state:
@@ -94,7 +97,7 @@ class SavingAlgorithm(HostedAlgorithm):
         self._last_saved = checkpoints.write(
             folder,
             {"class": type(self), "ctor_args_and_kwargs": self.get_ctor_args_and_kwargs()},
-            self.get_state(not_components=_ROWS),
+            self.get_state(not_components=_REPLAY_STEPS),
             segments,
             policies,
             now | {"training_iteration": self.iteration, "trial_id": self.trial_id},
@@ -115,7 +118,7 @@ class SavingAlgorithm(HostedAlgorithm):
         state, segments = checkpoints.read(folder)
         self.set_state({"trained_for": json.dumps(then)} | state)  # format 1's state lacks it
         for segment in segments:
-            self.ask_learners(lambda each, rows=segment: each.trainer.replay.extend(rows))
+            self.ask_learners(lambda each, segment=segment: each.trainer.replay.extend(segment))
 
     @classmethod
     def from_checkpoint(cls, path: Any, filesystem: Any = None, **kwargs: Any) -> Any:

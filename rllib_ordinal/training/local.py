@@ -11,18 +11,19 @@ from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.agent.settings import settings_class
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.criteria.base import Episodes
+from rllib_ordinal.data.batch import Batch
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.evaluation.arena import Arena
 from rllib_ordinal.evaluation.best_policy import BestPolicy
-from rllib_ordinal.evaluation.target_tier import adopt_target
 from rllib_ordinal.rollout.collector import Collector
 from rllib_ordinal.rollout.factory import make_pool
 from rllib_ordinal.threads import torch_threads
 from rllib_ordinal.training import make_trainer
+from rllib_ordinal.training.loop import TrainingLoop
 from rllib_ordinal.training.progress import Progress, round_steps
 
 
-class LocalRun:
+class LocalRun(TrainingLoop):
     """The same parts, seeds and order of work as an algorithm with a local env runner."""
 
     def __init__(
@@ -35,7 +36,7 @@ class LocalRun:
         gym_env_vectorize_mode: str = "auto",
         **settings: Any,
     ) -> None:
-        self.settings: Any = settings_class(algorithm, settings.get("criterion")).read(settings)
+        self.settings = settings_class(algorithm, settings.get("criterion")).read(settings)
         self.spec = AgentSpec.from_env(
             algorithm,
             self.settings,
@@ -48,24 +49,28 @@ class LocalRun:
         self.progress = Progress(self.spec, seed)
         pool = make_pool(self.spec, num_envs_per_env_runner, mode=gym_env_vectorize_mode)
         self.collector = Collector(self.agent, pool)
+        self._ended: list[np.ndarray] = []
         self._round = round_steps(self.settings, pool.size, 1)
         self._arena: Arena | None = None
 
     def train(self, until: int) -> np.ndarray:
         """Goes on to `until` steps in all. Gives each ended episode's return, length and tier."""
-        progress, ended = self.progress, [np.zeros((0, 3))]
-        adopt_target(self.agent.criterion, {})
+        self._ended.clear()
         with torch_threads(self.settings):
-            while progress.steps < until:
-                rows = self.collector.sample(
-                    progress.request(min(self._round, until - progress.steps))
-                )
-                ended.append(progress.add(rows))
-                self.trainer.learn(rows, progress.seed)
-        return np.concatenate(ended)
+            self._train_until(until)
+        return np.concatenate([np.zeros((0, 3)), *self._ended])
+
+    def _collect(self) -> Batch:
+        return self.collector.sample(self.progress.request(self._trimmed(self._round)))
+
+    def _sampled(self, ended: np.ndarray) -> None:
+        self._ended.append(ended)
+
+    def learn(self, batch: Batch) -> None:
+        self.trainer.learn(batch, self.progress.seed)
 
     def evaluate(self, count: int | None = None) -> Episodes:
-        """Fresh greedy episodes; `champion` keeps the best policy that was evaluated."""
+        """Fresh greedy episodes; `best_policy` keeps the best policy that was evaluated."""
         progress = self.progress
         progress.evaluations += 1
         rng = streams.stream(progress.seed, streams.EVALUATION, 0, progress.evaluations)
