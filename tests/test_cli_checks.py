@@ -11,11 +11,12 @@ import ray
 from rllib_ordinal.cli.commands import tiers
 from rllib_ordinal.cli.commands.example import examples
 from rllib_ordinal.cli.experiment import spaces
-from rllib_ordinal.cli.experiment.tree import Tree
+from rllib_ordinal.cli.experiment.tree import Tree, applied
 from rllib_ordinal.cli.experiment.yaml_file import read_flag
 from rllib_ordinal.cli.main import main
-from rllib_ordinal.cli.search.progress import cause
+from rllib_ordinal.cli.search.failures import cause
 from rllib_ordinal.envs.factory import make_env
+from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.tiers import parse_tiers
 
 OURS = "x:\n  run: OrdinalDQN\n  env: MountainCar-v0\n  config:\n    tiers: [-1, 0]\n"
@@ -180,7 +181,7 @@ def test_draws_cover_the_grid_and_follow_their_distributions():
     }
     domains = spaces.read_domains(Tree(config, {(): ""}), config, ())
     draws = itertools.islice(spaces.draws(config, domains, seed=0), 1000)
-    configs = [spaces.applied(config, choices) for choices in draws]
+    configs = [applied(config, choices) for choices in draws]
     assert Counter((c["a"], c["b"][1]) for c in configs) == dict.fromkeys(
         itertools.product([1, 2], "xy"), 250
     )
@@ -220,10 +221,19 @@ def test_named_tiers_are_proposed_in_the_order_of_their_rewards():
 
 def test_the_cause_is_the_last_error_and_the_users_last_line():
     text = (
-        "\x1b[36mray::DQN.train()\x1b[39m (pid=1)\n"
+        "Traceback (most recent call last):\n"
         f'  File "{ray.__file__}", line 3, in train\n    step()\n'
         '  File "/home/me/env.py", line 7, in step\n    json.loads("")\n    ^^^^\n'
         f'  File "{np.__file__}", line 9, in loads\n'
-        "KeyError: two\nlines\n"
+        "ValueError: two\nlines\n"
     )
-    assert cause(text) == "KeyError: two\nlines\n  at /home/me/env.py:7"
+
+    def remote(error):
+        return ray.exceptions.RayTaskError("train", text, error, "ray::DQN.train", 1, "127.0.0.1")
+
+    place = "\n  at /home/me/env.py:7"
+    assert cause(remote(remote(ValueError("two\nlines")))) == f"ValueError: two\nlines{place}"
+    assert cause(remote(OrdinalError("Mend it."))) == f"Mend it.{place}"
+    for wordless in (remote(RuntimeError()), ray.exceptions.ActorDiedError(remote(KeyError()))):
+        assert cause(wordless).endswith(f"\nValueError: two\nlines{place}")
+        assert "File" not in cause(wordless)

@@ -63,9 +63,14 @@ def open_checkpoint(folder: Folder) -> Bundle:
     return bundle
 
 
+def is_stock(folder: Folder) -> bool:
+    """Whether it is a checkpoint of one of RLlib's own algorithms."""
+    return bool((folder / "learner_group").children())
+
+
 def description(folder: Folder) -> dict[str, Any]:
     """What the checkpoint was trained for. Reading it unpickles nothing."""
-    if (folder / "learner_group").children():
+    if is_stock(folder):
         raise OrdinalError(f"{folder} is a checkpoint of one of RLlib's own algorithms.")
     return Bundle(open_checkpoint(folder).folder / POLICY, stored.INDEX).open().index
 

@@ -10,7 +10,7 @@ from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints
 from rllib_ordinal.storage import Bundle, Damaged, Folder
 
-RECORD = "trial.json"
+RECORD, RANKING = "trial.json", "{run}_ranking.json"
 JUDGED = "checkpoint_saved_at"
 """In a policy that the finals chose: the checkpoint that it holds for."""
 
@@ -60,12 +60,12 @@ class Saved(NamedTuple):
 
 def write_order(experiment: Folder, trials: Sequence[Saved]) -> None:
     order = {trial.trial_id: trial.saved_at for trial in trials}
-    experiment.write(f"{trials[0].run}_ranking.json", json.dumps(order, indent=1).encode())
+    experiment.write(RANKING.format(run=trials[0].run), json.dumps(order, indent=1).encode())
 
 
 def best_first(experiment: Folder, trials: Sequence[Saved]) -> list[Saved]:
     """The order that was written, unless a trial has trained on since; then by rank."""
-    order = _read(experiment, f"{trials[0].run}_ranking.json")
+    order = _read(experiment, RANKING.format(run=trials[0].run))
     if all(order.get(trial.trial_id) == trial.saved_at for trial in trials):
         return sorted(trials, key=lambda trial: list(order).index(trial.trial_id))
     return by_rank(trials)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,10 @@ from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
 
 FILMED_EPISODES = 3
-STOCK_EPISODES, STOCK_STEPS = 100, 10_000
 _MISHAPS = {"failed": "failed", "capped": "cut off"}
 
 
-def at_least(lowest: int) -> Any:
+def at_least(lowest: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if int(text) < lowest:
             raise argparse.ArgumentTypeError(f"must be at least {lowest}")
@@ -89,42 +89,33 @@ def run(args: argparse.Namespace) -> int:
         args.out.expanduser().parent.mkdir(parents=True, exist_ok=True)
     # What an environment prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout), quiet(args.verbose):
-        policy = _load(args.path, args.quantile)
-        env = _make_env(policy, args)
-        with contextlib.closing(env) if env else contextlib.nullcontext():
-            result = _evaluate(policy, env, args)
-    result = {"source": policy.source, **result}
+        result = _evaluate(args)
     if args.out:
         args.out.expanduser().write_text(json.dumps(result) + "\n", encoding="utf-8")
     print(json.dumps(result) if args.json else describe(result))
     return 0
 
 
-def _evaluate(policy: Any, env: Any, args: argparse.Namespace) -> dict[str, Any]:
-    from rllib_ordinal.cli.experiment.stock import StockPolicy
-    from rllib_ordinal.envs.view import time_limit
-
-    if not isinstance(policy, StockPolicy):
-        baselines = read_baselines(args.baseline + ["none"] * args.render)
-        return policy.evaluate(args.episodes, args.seed, env, args.steps, baselines)
-    if set(args.baseline) - {"none"}:
-        raise OrdinalError("--baseline compares tiers, and RLlib's own algorithms have none.")
-    with contextlib.nullcontext(env) if env else contextlib.closing(policy.make_env()) as played:
-        steps = args.steps or max(STOCK_STEPS, (time_limit(played) or 0) + 1)
-        return policy.evaluate(args.episodes or STOCK_EPISODES, args.seed, played, steps)
-
-
-def _load(path: str, quantile: float | None) -> Any:
+def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
     import_algorithms()
     from rllib_ordinal.algorithms.loading import load_policy
-    from rllib_ordinal.cli.experiment import stock
+    from rllib_ordinal.cli.commands.stock_policy import StockPolicy, find_checkpoint
     from rllib_ordinal.storage import Folder
 
-    if checkpoint := stock.find_checkpoint(Folder(path)):
-        if quantile is not None:
-            raise OrdinalError(f"--quantile needs a quantile learner, and {path} holds none.")
-        return stock.StockPolicy(checkpoint)
-    return load_policy(path, quantile=quantile, imports=True)
+    policy: Any
+    if checkpoint := find_checkpoint(Folder(args.path)):
+        if args.quantile is not None:
+            raise OrdinalError(f"--quantile needs a quantile learner, and {args.path} holds none.")
+        if set(args.baseline) - {"none"}:
+            raise OrdinalError("--baseline compares tiers, and RLlib's own algorithms have none.")
+        policy, options = StockPolicy(checkpoint), {}
+    else:
+        policy = load_policy(args.path, quantile=args.quantile, imports=True)
+        options = {"baselines": read_baselines(args.baseline + ["none"] * args.render)}
+    env = _make_env(policy, args)
+    with contextlib.closing(env) if env else contextlib.nullcontext():
+        result = policy.evaluate(args.episodes, args.seed, env, args.steps, **options)
+    return {"source": policy.source, **result}
 
 
 def _make_env(policy: Any, args: argparse.Namespace) -> Any:
@@ -162,18 +153,15 @@ def describe(result: dict[str, Any]) -> str:
     if "tier_names" not in result:
         return "\n".join(lines)
 
-    names, steps = result["tier_names"], result["step_counts"]
+    names, counts, steps = result["tier_names"], result["outcome_counts"], result["step_counts"]
     width = max(map(len, [*names, "tier, best first"]))
     lines += [
         "",
         f"{'tier, best first':<{width}}  episodes ending    95% interval  or better    steps",
     ]
-    or_better = 0
-    for name, count, step in reversed(
-        list(zip(names, result["outcome_counts"], steps, strict=True))
-    ):
+    for tier, name in reversed(list(enumerate(names))):
+        count, or_better, step = counts[tier], sum(counts[tier:]), steps[tier]
         span = " - ".join(f"{end:.1%}" for end in interval(count, episodes))
-        or_better += count
         lines.append(
             f"{name:<{width}}  {count:>7,} {count / episodes:>7.1%}  {span:>14}"
             f"  {or_better / episodes:>9.1%}  {step / max(sum(steps), 1):>7.1%}"

@@ -77,9 +77,7 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
     elif args.wandb_key or args.wandb_run_name:
         raise OrdinalError("Weights & Biases needs --wandb-project.")
     # Modules beside the file are found too, as they are beside a script.
-    imports = [
-        folder for folder in [path and path.resolve().parent] if folder and folder != Path.cwd()
-    ]
+    imports = list({path.resolve().parent} - {Path.cwd()}) if path else []
     sys.path.extend(map(str, imports))
     errors = sys.stderr
     with quiet(args.verbose), ExitStack() as held:
@@ -91,9 +89,7 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
         from rllib_ordinal.cli.search.launch import launch, prepared
 
         plans = [plan for plan in map(make_plan, experiments) if plan]
-        if present := cluster.machine(args):
-            for plan in plans:
-                plan.check_resources(present)
+        cluster.check_resources(plans, args)
         raise_problems(experiment.tree for experiment in experiments)
         runs = [(plan, *held.enter_context(prepared(plan, args))) for plan in plans]
         if args.dry_run:
@@ -114,18 +110,19 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
 
 
 def _overrides(args: argparse.Namespace) -> Iterator[Tree]:
-    from rllib_ordinal.cli.experiment.loading import TOP_KEYS
+    from rllib_ordinal.cli.experiment.loading import KINDS
+    from rllib_ordinal.cli.experiment.spellings import RENAMED, keys
     from rllib_ordinal.cli.experiment.yaml_file import read_flag
 
     for names, key, kind, _ in [*FLAGS, ("--checkpoint-at-end", "checkpoint_at_end", bool, "")]:
         flag = names.split()[0]
         if (value := getattr(args, flag[2:].replace("-", "_"))) is not None:
             value = value if kind else read_flag(value, flag)
-            yield Tree(replaced({}, tuple(key.split(".")), value), {(): flag})
+            yield Tree(replaced({}, keys(key), value), {(): flag})
     for setting in args.set:
         key, equals, text = setting.partition("=")
         if not (key and equals):
             raise OrdinalError(f"--set needs KEY=VALUE, such as lr=1e-3, not {setting!r}.")
-        path = tuple(key.split("."))
-        path = path if path[0] in TOP_KEYS else ("config", *path)
+        top = keys(key)[0] in KINDS | RENAMED  # an experiment's own keys are never the algorithm's
+        path = keys(key if top else f"config.{key}")
         yield Tree(replaced({}, path, read_flag(text, "--set")), {(): "--set"})

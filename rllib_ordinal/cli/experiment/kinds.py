@@ -11,22 +11,26 @@ from rllib_ordinal.errors import Problem, suggestion
 
 
 def typed(
-    section: Mapping[Any, Any], kinds: Mapping[str, Any], path: Keys = ()
-) -> tuple[dict[str, Any], list[Problem]]:
-    """The sound entries, converted where YAML lacks the type (5e4, a tuple), and the faults."""
-    sound, problems = {}, []
+    section: Mapping[Any, Any], kinds: Mapping[str, Any], problems: list[Problem], path: Keys = ()
+) -> dict[str, Any]:
+    """The sound entries, converted where YAML lacks the type (5e4, a tuple).
+
+    A kind is an annotation, or the kinds of a section within. Faults are added to `problems`.
+    """
+    sound = {}
     for key, value in section.items():
+        kind, where = kinds.get(key), (*path, key)
         if key not in kinds:
-            problems.append(Problem((*path, key), f"unknown key.{suggestion(key, kinds)}"))
-            continue
-        try:
-            sound[key] = _converted(value, kinds[key])
-        except ValidationError as error:
-            wanted = dict.fromkeys(
-                e["msg"].removeprefix("Input should be ") for e in error.errors()
-            )
-            problems.append(Problem((*path, key), f"must be {' or '.join(wanted)}, not {value!r}."))
-    return sound, problems
+            problems.append(Problem(where, f"unknown key.{suggestion(key, kinds)}"))
+        elif isinstance(kind, dict) and isinstance(value, dict):
+            sound[key] = typed(value, kind, problems, where)
+        else:
+            try:
+                sound[key] = _converted(value, dict | None if isinstance(kind, dict) else kind)
+            except ValidationError as error:
+                wanted = {e["msg"].removeprefix("Input should be "): e for e in error.errors()}
+                problems.append(Problem(where, f"must be {' or '.join(wanted)}, not {value!r}."))
+    return sound
 
 
 def _converted(value: Any, kind: Any) -> Any:

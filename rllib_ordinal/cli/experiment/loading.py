@@ -1,6 +1,5 @@
 """Experiments from YAML files, Python files and flags. Reading YAML imports no Ray."""
 
-import copy
 import importlib.util
 import sys
 from collections.abc import Sequence
@@ -13,18 +12,11 @@ from pydantic import Field
 from rllib_ordinal import credentials
 from rllib_ordinal.cli.experiment.kinds import typed
 from rllib_ordinal.cli.experiment.spellings import translate
-from rllib_ordinal.cli.experiment.tree import Tree, is_section
+from rllib_ordinal.cli.experiment.tree import Tree, has, is_section
 from rllib_ordinal.cli.experiment.yaml_file import read_file
 from rllib_ordinal.errors import OrdinalError, suggestion
 
 Count = Annotated[int, Field(ge=1)]
-CHECKPOINT_KINDS = {
-    "checkpoint_frequency": Annotated[int, Field(ge=0)],
-    "checkpoint_at_end": bool,
-    "num_to_keep": Count | None,
-    "checkpoint_score_attribute": str,
-    "checkpoint_score_order": Literal["max", "min"],
-}
 
 
 @dataclass
@@ -42,17 +34,26 @@ class ExperimentSettings:
     num_samples: Count = 1
     metric: str | None = None
     mode: Literal["max", "min"] = "max"
-    search_alg: dict[str, Any] | None = None
+    search_alg: dict[str, Any] = field(default_factory=dict)
     scheduler: dict[str, Any] | None = None
     max_concurrent_trials: Count | None = None
     reuse_actors: bool | None = None
     config: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def uses_optuna(self) -> bool:
+        return self.search_alg.get("type") == "optuna"
 
-KINDS = get_type_hints(ExperimentSettings, include_extras=True)
-# Never written under `config`, so `--set` can tell them from the algorithm's settings.
-TOP_KEYS = {*KINDS, "local_dir", "keep_checkpoints_num"} | {
-    f"checkpoint_{end}" for end in ("freq", "at_end", "score_attr")
+
+KINDS = get_type_hints(ExperimentSettings, include_extras=True) | {
+    "search_alg": {"type": Literal["random", "optuna"], "seed": int},
+    "checkpoint_config": {
+        "checkpoint_frequency": Annotated[int, Field(ge=0)],
+        "checkpoint_at_end": bool,
+        "num_to_keep": Count | None,
+        "checkpoint_score_attribute": str,
+        "checkpoint_score_order": Literal["max", "min"],
+    },
 }
 
 
@@ -74,6 +75,8 @@ def load(path: Path | None, overrides: Sequence[Tree], name: str | None = None) 
         trees = {path.stem: tree}
     else:
         trees = _read_yaml(path)
+    for tree in [*trees.values(), *overrides]:
+        translate(tree)
     if name is not None:
         if len(trees) > 1 and name not in trees:
             raise OrdinalError(
@@ -87,21 +90,14 @@ def load(path: Path | None, overrides: Sequence[Tree], name: str | None = None) 
 def _experiment(
     name: str, tree: Tree, overrides: Sequence[Tree], base: dict[str, Any]
 ) -> Experiment:
-    translate(tree)
-    for flag in copy.deepcopy(overrides):
+    for flag in overrides:
         if flag.place(()) == "--stop":  # added to the file's, it could only shorten a run
-            tree.values.pop("stop", None)
-        translate(flag)
+            tree.put(("stop",), None)
         tree.override(flag)
     given = {key: value for key, value in tree.values.items() if value is not None}
-    sound, problems = typed(given, KINDS | {"env": str})
-    settings = ExperimentSettings(**sound)
-    settings.checkpoint_config, more = typed(
-        settings.checkpoint_config, CHECKPOINT_KINDS, ("checkpoint_config",)
-    )
-    tree.problems += problems + more
-    settings.stop, more = typed(settings.stop, dict.fromkeys(settings.stop, int | float), ("stop",))
-    tree.problems += more
+    settings = ExperimentSettings(**typed(given, KINDS | {"env": str}, tree.problems))
+    limits = dict.fromkeys(settings.stop, int | float)
+    settings.stop = typed(settings.stop, limits, tree.problems, ("stop",))
     if name in ("", ".", "..") or len(name.encode()) > 200 or set(name) & set("/\\\0"):
         tree.refuse((), f"{name!r} cannot name a folder. Rename the experiment.")
     if settings.run is None:
@@ -134,20 +130,15 @@ def _read_yaml(path: Path) -> dict[str, Tree]:
         raise OrdinalError(f"{path}: {shape}.")
     trees = {}
     for name, values in file.values.items():
-        whole = is_section(values) and "run" in values
-        whole = whole and ("env" in values or "env" in _section(values.get("config")))
+        whole = has(values, ("run",)) and (has(values, ("env",)) or has(values, ("config", "env")))
         if name in anchored and not whole:  # only there for others to refer to
             continue
         if not is_section(values):
             raise OrdinalError(f"{file.place((name,))}: {name}: {shape}.")
-        trees[str(name)] = file.branch(name)
+        trees[str(name)] = Tree(values, file.places_under((name,)))
     if not trees:
         raise OrdinalError(f"{path}: {shape}.")
     return trees
-
-
-def _section(value: Any) -> dict[str, Any]:
-    return value if is_section(value) else {}
 
 
 def _read_python(path: Path) -> tuple[Tree, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Checks an experiment against its algorithm and environment, before Ray starts."""
 
-import contextlib
+import difflib
 import math
 from typing import Any
 
@@ -8,6 +8,7 @@ import gymnasium as gym
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.algorithms.registry import ALGORITHMS as STOCK
 from ray.rllib.env.env_context import EnvContext
+from ray.tune.search.sample import Normal
 
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, same_problem
@@ -15,9 +16,10 @@ from rllib_ordinal.algorithms.variants import ALGORITHMS
 from rllib_ordinal.cli.experiment import result_keys, schedulers, spaces, stock
 from rllib_ordinal.cli.experiment.loading import Experiment, ExperimentSettings
 from rllib_ordinal.cli.experiment.spaces import Choices
-from rllib_ordinal.cli.experiment.tree import Keys, lookup
+from rllib_ordinal.cli.experiment.spellings import RESULT_KEY_PATHS
+from rllib_ordinal.cli.experiment.tree import Keys, applied, has
 from rllib_ordinal.cli.experiment.yaml_file import dump
-from rllib_ordinal.cli.search import cluster
+from rllib_ordinal.cli.extras import require
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.storage import Bundle, Folder
 
@@ -44,13 +46,15 @@ class ExperimentPlan:
         faults = len(self.tree.problems)
         self.domains = spaces.read_domains(self.tree, self.config, ("config",))
         self.mutations = schedulers.read_mutations(experiment)
-        self.domains |= {p: d for p, d in self.mutations.items() if not _holds(self.config, p)}
-        self.trials = self.settings.num_samples * spaces.grid_size(self.domains)
+        self.domains |= {p: d for p, d in self.mutations.items() if not has(self.config, p)}
+        grids = [len(domain.categories) for domain in self.domains.values() if domain.is_grid()]
+        self.trials = self.settings.num_samples * math.prod(grids)
         if len(self.tree.problems) == faults:
             self._check_variants()
         if self.trials > MAX_TRIALS:
             self.tree.refuse((), f"{self.trials:,} trials are over the limit of {MAX_TRIALS:,}.")
-        schedulers.check_search(experiment, self.domains)
+        if self.settings.uses_optuna:
+            self._check_for_optuna()
         self.scheduler = schedulers.make_scheduler(experiment, self.metric, self.mutations)
         if self.settings.mode == "min" and not self.settings.metric:
             self.tree.refuse(("mode",), "needs a metric to minimise.")
@@ -63,16 +67,14 @@ class ExperimentPlan:
 
     def trial_config(self, choices: Choices) -> dict[str, Any]:
         """What Tune passes to the algorithm. Raises SettingsError."""
-        config = spaces.applied(self.config, choices)
-        given = {
-            key: config[key]
-            for key in config
-            if key in self.settings.config or key not in self.experiment.base
-        }
+        config = applied(self.config, choices)
+        from_object = self.experiment.base.keys() - self.settings.config.keys()
+        given = {key: value for key, value in config.items() if key not in from_object}
+        problems: list[Problem] = []
         if self.ours:
-            problems = self.algorithm.get_default_config().problems(given)
+            problems += self.algorithm.get_default_config().problems(given)
         else:
-            given, problems = stock.checked(self.algorithm, given)
+            given = stock.checked(self.algorithm, given, problems)
             config.pop("model_config", None)
         if problems:
             raise SettingsError(problems)
@@ -100,15 +102,6 @@ class ExperimentPlan:
             del now["observation_space"]
         same_problem.require_same_problem(checkpoints.description(checkpoint), now, checkpoint)
 
-    def check_resources(self, present: dict[str, float]) -> None:
-        shortfalls = [cluster.shortfall(need, present, "this machine") for need in self.requests]
-        if short := next(filter(None, shortfalls), None):
-            advice = (
-                "Ask for fewer env runners, learners or GPUs, share CPUs (num_cpus_per_env_runner: "
-                "0.25), or join a cluster (--ray-address)."
-            )
-            self.tree.refuse(("config",), f"{short}. {advice}")
-
     def resolved(self) -> str:
         """The experiment as it will run, in current spellings: a file that means the same."""
         unset = vars(ExperimentSettings())
@@ -119,9 +112,18 @@ class ExperimentPlan:
         """Every fifth iteration, or more often where a short run would get few evaluations."""
         stop, config = self.settings.stop, self.settings.config
         size = config.get("min_sample_timesteps_per_iteration")
-        steps = stop.get("num_env_steps_sampled_lifetime", math.inf)
+        steps = stop.get(result_keys.STEPS, math.inf)
         iterations = steps / (size if isinstance(size, int | float) and size > 0 else 1000)
         return max(1, int(min(stop.get("training_iteration", 50), iterations, 50) / 10))
+
+    def _check_for_optuna(self) -> None:
+        require("optuna", extra="optuna")
+        refuse = self.tree.refuse
+        if not self.domains:
+            refuse(("search_alg",), "config has no search space, such as {uniform: [0, 1]}.")
+        for path, domain in self.domains.items():
+            if domain.is_grid() or domain.is_function() or isinstance(domain.sampler, Normal):
+                refuse(("config", *path), "optuna cannot search this. Use choice or a range.")
 
     def _check_variants(self) -> None:
         """One draw, then that draw with each searched setting at each of its extremes."""
@@ -147,7 +149,7 @@ class ExperimentPlan:
         except (ValueError, AssertionError) as error:  # how RLlib refuses a combination
             self.tree.refuse(("config",), str(error).partition("\nTo suppress")[0])
         if with_env:
-            self._check_result_keys(spaces.applied(self.config, choices), known)
+            self._check_result_keys(applied(self.config, choices), known)
 
     def _check_restore(self, config: dict[str, Any]) -> None:
         try:
@@ -168,12 +170,8 @@ class ExperimentPlan:
         return result_keys.RLLIB_KEYS
 
     def _check_result_keys(self, config: dict[str, Any], known: set[str] | None) -> None:
-        settings = self.settings
-        wanted: dict[Keys, Any] = {("stop", key): key for key in settings.stop}
-        wanted["metric",] = settings.metric
-        wanted["scheduler", "time_attr"] = (settings.scheduler or {}).get("time_attr")
-        score = "checkpoint_score_attribute"
-        wanted["checkpoint_config", score] = settings.checkpoint_config.get(score)
+        wanted: dict[Keys, Any] = {("stop", key): key for key in self.settings.stop}
+        wanted |= {path: self.tree.get(path) for path in RESULT_KEY_PATHS}
         if self.trials > 1:
             wanted["metric",] = self.metric
         # A user's callbacks may report anything.
@@ -188,9 +186,12 @@ class ExperimentPlan:
             listed = self.ours or key.partition("/")[0] not in result_keys.SECTIONS
             if key.startswith("evaluation/") and not config.get("evaluation_interval"):
                 self.tree.refuse(path, f"{key} needs evaluation_interval in config.")
-            elif fault := result_keys.fault(key, keys, bool(known) and listed and not custom):
-                self.tree.refuse(path, fault)
-            elif key not in keys:
+            elif key in keys:
+                continue
+            # Where the list may lack some keys, only a near miss is a fault.
+            elif (known and listed and not custom) or difflib.get_close_matches(key, keys, 1, 0.9):
+                self.tree.refuse(path, f"results will never have this key.{suggestion(key, keys)}")
+            else:
                 self.unconfirmed.add(key)
 
 
@@ -206,10 +207,3 @@ def make_plan(experiment: Experiment) -> ExperimentPlan | None:
         message = f"must be one of {', '.join(names)}.{suggestion(run, names)}"
         experiment.tree.refuse(("run",), message)
     return None
-
-
-def _holds(config: dict[str, Any], path: Keys) -> bool:
-    with contextlib.suppress(KeyError, TypeError):
-        lookup(config, path)
-        return True
-    return False

@@ -1,6 +1,5 @@
-"""Search spaces: finds them in a config, and draws the settings of trials from them."""
+"""Search spaces: finds them in a config, and puts them in the form that Tune is given."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,22 +7,12 @@ from typing import Any
 import numpy as np
 from ray import tune
 from ray.tune.search.sample import Categorical, Domain
+from ray.tune.search.variant_generator import generate_variants
 
-from rllib_ordinal.cli.experiment.tree import Keys, Tree, is_space, replaced
+from rllib_ordinal.cli.experiment.tree import SPACES, Keys, Tree, applied, is_space
 
 Choices = dict[Keys, Any]  # a value for each path that is searched
-ARGUMENTS = {"randn": "[mean, deviation]"} | {
-    kind: "[low, high, step]" if kind.startswith("q") else "[low, high]"
-    for kind in (
-        "uniform",
-        "quniform",
-        "loguniform",
-        "qloguniform",
-        "randint",
-        "qrandint",
-        "lograndint",
-    )
-}
+Domains = dict[Keys, Domain]
 
 
 def find_spaces(value: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
@@ -34,7 +23,7 @@ def find_spaces(value: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
             yield from find_spaces(child, (*path, key))
 
 
-def read_domains(tree: Tree, value: Any, path: Keys) -> dict[Keys, Domain]:
+def read_domains(tree: Tree, value: Any, path: Keys) -> Domains:
     """Tune's domain for each space in `value`, which lies at `path` in the tree."""
     domains = {}
     for keys, space in find_spaces(value):
@@ -47,7 +36,7 @@ def read_domains(tree: Tree, value: Any, path: Keys) -> dict[Keys, Domain]:
 
 def _domain(space: dict[str, Any]) -> Domain:
     ((kind, given),) = space.items()
-    if kind not in ARGUMENTS:
+    if not SPACES[kind]:
         if not isinstance(given, list | tuple | range) or not given:
             raise ValueError(f"{kind} needs a list of values, not {given!r}.")
         if any(find_spaces(given)):
@@ -56,36 +45,52 @@ def _domain(space: dict[str, Any]) -> Domain:
     whole = kind.endswith("int")
     if (
         not isinstance(given, list)
-        or len(given) != ARGUMENTS[kind].count(",") + 1
+        or len(given) != len(SPACES[kind])
         or not all(type(x) in (int, float) and math.isfinite(x) for x in given)
         or (whole and any(x % 1 for x in given))
         or (given[1] <= 0 if kind == "randn" else given[0] >= given[1])
         or min(given[2:], default=1) <= 0
     ):
         numbers = "whole numbers" if whole else "numbers"
-        raise ValueError(f"{kind} needs {numbers}, {ARGUMENTS[kind]}, not {given!r}.")
+        raise ValueError(f"{kind} needs {numbers}, [{', '.join(SPACES[kind])}], not {given!r}.")
     return getattr(tune, kind)(*map(int if whole else float, given))
 
 
-def applied(config: dict[str, Any], choices: Choices) -> dict[str, Any]:
-    for path, value in choices.items():
-        config = replaced(config, path, value)
-    return dict(config)
+class FlatSpace:
+    """The domains under flat names, with an index in place of each option.
+
+    Tune never sees the values: it would run one of the form `{eval: ...}`, and Optuna takes only
+    scalars. The names count down, as Tune varies the grid with the first name fastest.
+    """
+
+    def __init__(self, domains: Domains) -> None:
+        self._names = {path: f"{len(domains) - n:05d}" for n, path in enumerate(domains)}
+        self._options = {p: d.categories for p, d in domains.items() if isinstance(d, Categorical)}
+        self.domains = {name: domains[path] for path, name in self._names.items()}
+        for path, options in self._options.items():
+            indexed = tune.grid_search if domains[path].is_grid() else tune.choice
+            self.domains[self._names[path]] = indexed(range(len(options)))
+
+    def choices(self, point: dict[str, Any]) -> Choices:
+        choices = {path: point[name] for path, name in self._names.items()}
+        return choices | {path: options[choices[path]] for path, options in self._options.items()}
+
+    def point(self, choices: Choices) -> dict[str, Any]:
+        """Raises KeyError or ValueError for the choices of another space."""
+        indices = {path: options.index(choices[path]) for path, options in self._options.items()}
+        return {self._names[path]: value for path, value in (choices | indices).items()}
 
 
-def grid_size(domains: dict[Keys, Domain]) -> int:
-    return math.prod(len(domain.categories) for domain in domains.values() if domain.is_grid())
-
-
-def draws(config: dict[str, Any], domains: dict[Keys, Domain], seed: int) -> Iterator[Choices]:
+def draws(config: dict[str, Any], domains: Domains, seed: int) -> Iterator[Choices]:
     """The whole grid, over and over, with fresh draws of everything else. A seed repeats them."""
-    grids = {path: domain.categories for path, domain in domains.items() if domain.is_grid()}
-    drawn = sorted(domains.keys() - grids.keys(), key=lambda p: (domains[p].is_function(), str(p)))
+    # A stored run draws again when it is resumed, so this order is part of its format.
+    paths = sorted(domains, key=lambda path: "" if domains[path].is_grid() else str(path))
+    space = FlatSpace({path: domains[path] for path in paths if not domains[path].is_function()})
     random = np.random.default_rng(seed)
     while True:
-        for point in itertools.product(*grids.values()):
-            choices = dict(zip(grids, point, strict=True))
-            for path in drawn:
+        for _, point in generate_variants(space.domains, random_state=random):
+            choices = space.choices(point)
+            for path in (path for path in paths if path not in choices):  # `tune.sample_from`
                 choices[path] = domains[path].sample(applied(config, choices), random_state=random)
             yield choices
 

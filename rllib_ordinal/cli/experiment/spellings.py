@@ -3,16 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rllib_ordinal.cli.experiment.tree import (
-    Keys,
-    Tree,
-    dotted,
-    is_section,
-    is_space,
-    leaves,
-    lookup,
-    replaced,
-)
+from rllib_ordinal.cli.experiment.tree import Keys, Tree, dotted, has, is_section, is_space, leaves
 
 # Old path -> new path, from the top of an experiment. Applied in order.
 RENAMED = {
@@ -79,7 +70,12 @@ RETIRED = {
     "resources_per_trial": (None, "follows from num_env_runners and num_gpus_per_learner."),
     "upload_dir": (None, "is gone. Give storage_path a URI."),
 }
-# Result keys, in `stop`, `metric` and the checkpoint score.
+# The settings whose value is a result key, as the keys of `stop` are.
+RESULT_KEY_PATHS = [
+    ("metric",),
+    ("scheduler", "time_attr"),
+    ("checkpoint_config", "checkpoint_score_attribute"),
+]
 RESULT_KEYS = {
     "timesteps_total": "num_env_steps_sampled_lifetime",
     "num_env_steps_sampled": "num_env_steps_sampled_lifetime",
@@ -133,33 +129,30 @@ CONVERTED: dict[str, Callable[[Any], Any]] = {
 def translate(tree: Tree) -> None:
     """Rewrites one experiment in current spellings, noting its problems."""
     for key in ("scheduler", "search_alg"):
-        if isinstance(tree.values.get(key), str):
-            tree.values[key] = {"type": tree.values[key]}
+        if isinstance(name := tree.get((key,)), str):
+            tree.put((key,), {"type": name})
     for old, (harmless, advice) in RETIRED.items():
-        if _has(tree.values, path := _keys(old)) and _pop(tree.values, path) != harmless:
+        if has(tree.values, path := keys(old)) and tree.pop(path) != harmless:
             tree.refuse(path, advice)
-    config = tree.values.get("config")
-    if isinstance(config, dict) and "train_batch_size" in config:
-        learners = config.get("num_learners", config.get("num_learner_workers", 0))
-        if learners not in (0, 1):
-            del config["train_batch_size"]
-            tree.refuse(_keys("config.train_batch_size"), "use train_batch_size_per_learner.")
+    learners = tree.get(keys("config.num_learners")) or tree.get(keys("config.num_learner_workers"))
+    if has(tree.values, path := keys("config.train_batch_size")) and learners not in (None, 0, 1):
+        tree.pop(path)
+        tree.refuse(path, "use train_batch_size_per_learner.")
     for old, new in RENAMED.items():
-        if _has(tree.values, _keys(old)):
+        if has(tree.values, keys(old)):
             _rename(tree, old, new)
-    if _has(tree.values, path := _keys("config.replay_buffer_config.type")):
-        kind = lookup(tree.values, path)
-        tree.values = replaced(tree.values, path, BUFFERS.get(str(kind), kind))
+    if (kind := str(tree.get(path := keys("config.replay_buffer_config.type")))) in BUFFERS:
+        tree.put(path, BUFFERS[kind])
     _translate_result_keys(tree)
 
 
 def _rename(tree: Tree, old: str, new: str) -> None:
-    source, target = _keys(old), _keys(new)
-    value = _pop(tree.values, source)
+    source, target = keys(old), keys(new)
+    value = tree.pop(source)
     if old.endswith("_schedule"):  # a schedule always won over the constant, and null was none
-        if value is not None:
-            _put(tree, source, target, value)
-        return
+        if value is None:
+            return
+        tree.put(target, value)
     convert = CONVERTED.get(old, lambda same: same)
     try:
         kind = next(iter(value)) if is_space(value) else None
@@ -173,48 +166,33 @@ def _rename(tree: Tree, old: str, new: str) -> None:
 
 
 def _move(tree: Tree, source: Keys, target: Keys, value: Any) -> None:
-    if not _has(tree.values, target):
-        parent = target[:-1]
-        if parent and _has(tree.values, parent) and not is_section(lookup(tree.values, parent)):
-            return tree.refuse(parent, f"must be a mapping, to hold {dotted(source)}.")
-        return _put(tree, source, target, value)
-    present = lookup(tree.values, target)
+    """Puts a value that was written at `source`, unless `target` has another already."""
+    parent, present = target[:-1], tree.get(target)
     if is_section(value) and is_section(present):
         for key, child in value.items():
             _move(tree, (*source, key), (*target, key), child)
-    elif present != value:
+    elif has(tree.values, target) and present != value:
         tree.refuse(source, f"means {dotted(target)}, which is given too. Keep one.")
-
-
-def _put(tree: Tree, source: Keys, target: Keys, value: Any) -> None:
-    tree.values = replaced(tree.values, target, value)
-    tree.places |= {(*target, *rest): at for rest, at in tree.places_under(source).items()}
+    elif has(tree.values, parent) and not is_section(tree.get(parent)):
+        tree.refuse(parent, f"must be a mapping, to hold {dotted(source)}.")
+    else:
+        tree.put(target, value)
+        tree.places |= {(*target, *rest): at for rest, at in tree.places_under(source).items()}
 
 
 def _translate_result_keys(tree: Tree) -> None:
-    if is_section(stop := tree.values.get("stop")):
-        tree.values["stop"] = {}
+    if is_section(stop := tree.get(("stop",))):
+        tree.put(("stop",), {})
         for path, value in leaves(stop):
             key = "/".join(map(str, path))
             _move(tree, ("stop", *path), ("stop", RESULT_KEYS.get(key, key)), value)
-    score = _keys("checkpoint_config.checkpoint_score_attribute")
-    for path in (("metric",), ("scheduler", "time_attr"), score):
-        if _has(tree.values, path) and isinstance(key := lookup(tree.values, path), str):
-            if path == score and key.startswith("min-"):
+    for path in RESULT_KEY_PATHS:
+        if isinstance(key := tree.get(path), str):
+            if path[0] == "checkpoint_config" and key.startswith("min-"):
                 key = key.removeprefix("min-")
-                _move(tree, score, ("checkpoint_config", "checkpoint_score_order"), "min")
-            tree.values = replaced(tree.values, path, RESULT_KEYS.get(key, key))
+                _move(tree, path, ("checkpoint_config", "checkpoint_score_order"), "min")
+            tree.put(path, RESULT_KEYS.get(key, key))
 
 
-def _keys(path: str) -> Keys:
+def keys(path: str) -> Keys:
     return tuple(path.split("."))
-
-
-def _has(values: Any, path: Keys) -> bool:
-    return not path or (
-        is_section(values) and path[0] in values and _has(values[path[0]], path[1:])
-    )
-
-
-def _pop(values: Any, path: Keys) -> Any:
-    return lookup(values, path[:-1]).pop(path[-1])

@@ -1,16 +1,19 @@
 """Nested settings that remember where each one was written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from rllib_ordinal.errors import OrdinalError, Problem
 
 Keys = tuple[Any, ...]
-SPACES = (
-    *("grid_search", "choice", "uniform", "quniform", "loguniform", "qloguniform"),
-    *("randint", "qrandint", "lograndint", "randn"),
-)
+# Each kind of search space, and the numbers that it takes. The first two take any values.
+SPACES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["grid_search", "choice"], ()),
+    **dict.fromkeys(["uniform", "loguniform", "randint", "lograndint"], ("low", "high")),
+    **dict.fromkeys(["quniform", "qloguniform", "qrandint"], ("low", "high", "step")),
+    "randn": ("mean", "deviation"),
+}
 
 
 def is_space(value: Any) -> bool:
@@ -40,6 +43,11 @@ def dotted(path: Keys) -> str:
     return ".".join(map(str, path))
 
 
+def has(value: Any, path: Keys) -> bool:
+    """Whether the path leads through sections to a value."""
+    return not path or (is_section(value) and path[0] in value and has(value[path[0]], path[1:]))
+
+
 def lookup(value: Any, path: Keys) -> Any:
     for key in path:
         value = value[key]
@@ -57,6 +65,13 @@ def replaced(value: Any, path: Keys, new: Any) -> Any:
     return {**section, key: replaced(section.get(key), rest, new)}
 
 
+def applied(section: dict[str, Any], changes: Mapping[Keys, Any]) -> dict[str, Any]:
+    """A copy with each of the values at its path."""
+    for path, value in changes.items():
+        section = replaced(section, path, value)
+    return dict(section)
+
+
 def merged(old: Any, new: Any) -> Any:
     if is_section(old) and is_section(new):
         return {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
@@ -65,7 +80,10 @@ def merged(old: Any, new: Any) -> Any:
 
 @dataclass
 class Tree:
-    """`places` maps paths to a file and line, or a flag. The empty path always has one."""
+    """`places` maps paths to a file and line, or a flag. The empty path always has one.
+
+    `values` is replaced and never changed in place, since YAML's aliases share their parts.
+    """
 
     values: Any
     places: dict[Keys, str]
@@ -81,8 +99,17 @@ class Tree:
         below = {keys[size:]: at for keys, at in self.places.items() if keys[:size] == path}
         return {(): self.place(path), **below}
 
-    def branch(self, key: Any) -> "Tree":
-        return Tree(self.values[key], self.places_under((key,)))
+    def get(self, path: Keys) -> Any:
+        return lookup(self.values, path) if has(self.values, path) else None
+
+    def put(self, path: Keys, value: Any) -> None:
+        self.values = replaced(self.values, path, value)
+
+    def pop(self, path: Keys) -> Any:
+        section = dict(lookup(self.values, path[:-1]))
+        value = section.pop(path[-1])
+        self.put(path[:-1], section)
+        return value
 
     def refuse(self, path: Keys, message: str) -> None:
         self.problems.append(Problem(path, message))

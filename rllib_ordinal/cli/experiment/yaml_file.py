@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from rllib_ordinal import credentials
 from rllib_ordinal.cli.experiment.tree import Keys, Tree, raise_problems
@@ -16,6 +17,8 @@ from rllib_ordinal.errors import OrdinalError
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 10_000  # keys included, and with every alias written out
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels, with aliases written out"
+_TOO_MANY = f"over the limit of {MAX_VALUES:,} keys and values, with aliases written out"
 
 
 def read_file(path: Path) -> tuple[Tree, set[str]]:
@@ -67,10 +70,12 @@ def _read(source: bytes, name: str, lines: bool) -> tuple[Tree, Node | None]:
     yaml = YAML(typ="safe", pure=True)
     yaml.allow_duplicate_keys = True  # ruamel's own check skips mappings that have a merge
     try:
-        _check_limits(YAML(typ="safe", pure=True).parse(source))
         root = yaml.compose(source)
-        repeats = list(_repeated_keys(root))
+        _check_limits(root)
+        marks = list(_marks(root))  # before the values are built, which resolves the merges
         values = None if root is None else yaml.constructor.construct_document(root)
+    except RecursionError:
+        raise OrdinalError(f"{name}: {_TOO_DEEP}") from None
     except MarkedYAMLError as error:
         context = f" ({error.context})" if error.context else ""
         if "\N{NO-BREAK SPACE}".encode() in source:  # pasted from a web page, and invisible
@@ -81,70 +86,36 @@ def _read(source: bytes, name: str, lines: bool) -> tuple[Tree, Node | None]:
     except (YAMLError, ValueError, TypeError, KeyError) as error:  # the last three: `!!int x`
         raise OrdinalError(f"{name} is not YAML in UTF-8: {error}") from None
     tree = Tree(values, {(): name} | {path: place(mark) for path, mark in _marks(root)})
-    for path, first, second in repeats:
-        tree.places[path] = place(second)
-        tree.refuse(path, f"given twice, first on line {first.line + 1}. Keep one.")
+    first: dict[Keys, Any] = {}
+    for path, mark in marks:
+        if first.setdefault(path, mark) is not mark:
+            tree.places[path] = place(mark)
+            tree.refuse(path, f"given twice, first on line {first[path].line + 1}. Keep one.")
+            first = {keys: at for keys, at in first.items() if keys[:-1][: len(path)] != path}
     raise_problems([tree])
-    tree.values = _unshared(values)
     return tree, root
 
 
-def _check_limits(stream: Iterator[events.Event]) -> None:
-    """Counts while parsing, so that nothing too large is ever built."""
-    count = 0
-    anchors: dict[str, tuple[int, int]] = {}  # values and levels that an alias stands for
-    opened: list[list[Any]] = []  # of each open collection: anchor, count at start, deepest level
-    for event in stream:
-        level, fault = len(opened), None
-        if isinstance(event, events.CollectionStartEvent):
-            opened.append([event.anchor, count, level + 1])
-            anchors[event.anchor] = (MAX_VALUES, 0)  # an alias inside its own anchor has no end
-            count += 1
-        elif isinstance(event, events.CollectionEndEvent):
-            anchor, start, level = opened.pop()
-            anchors[anchor] = (count - start, level - len(opened))
-        elif isinstance(event, events.AliasEvent):
-            size, levels = anchors.get(event.anchor, (1, 0))
-            count, level = count + size, level + levels
-        elif isinstance(event, events.ScalarEvent):
-            anchors[event.anchor] = (1, 0)
-            count += 1
-        if opened:
-            opened[-1][2] = level = max(opened[-1][2], level)
-        if level > MAX_DEPTH:
-            fault = f"nested deeper than the limit of {MAX_DEPTH} levels"
-        elif count > MAX_VALUES:
-            fault = f"over the limit of {MAX_VALUES:,} keys and values, with aliases written out"
-        if fault:
-            raise MarkedYAMLError(problem=fault, problem_mark=event.start_mark)
-
-
-def _entries(node: Node | None) -> list[tuple[Any, Any, Node]]:
-    """Key, mark and value of each entry in a mapping or a list."""
-    if isinstance(node, MappingNode):
-        return [(k.value, k.start_mark, v) for k, v in node.value if isinstance(k, ScalarNode)]
-    if isinstance(node, SequenceNode):
-        return [(index, value.start_mark, value) for index, value in enumerate(node.value)]
-    return []
+def _check_limits(root: Node | None) -> None:
+    """An alias is still one shared node here, so nothing too large has been built."""
+    nodes = [(root, 1)] if root else []
+    for node, level in nodes:
+        if isinstance(node, ScalarNode):
+            continue
+        children = chain(*node.value) if isinstance(node, MappingNode) else node.value
+        nodes += [(child, level + 1) for child in children]
+        if level > MAX_DEPTH or len(nodes) > MAX_VALUES:
+            fault = _TOO_DEEP if level > MAX_DEPTH else _TOO_MANY
+            raise MarkedYAMLError(problem=fault, problem_mark=node.start_mark)
 
 
 def _marks(node: Node | None, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    for key, mark, value in _entries(node):
-        yield (*path, key), mark
-        yield from _marks(value, (*path, key))
-
-
-def _repeated_keys(node: Node | None, path: Keys = ()) -> Iterator[tuple[Keys, Any, Any]]:
-    seen: dict[Any, Any] = {}
-    for key, mark, value in _entries(node):
-        if key in seen:
-            yield (*path, key), seen[key], mark
-        seen[key] = mark
-        yield from _repeated_keys(value, (*path, key))
-
-
-def _unshared(value: Any) -> Any:
-    """Gives each alias its own copy, so that changing one experiment changes no other."""
-    if isinstance(value, dict):
-        return {key: _unshared(child) for key, child in value.items()}
-    return [_unshared(child) for child in value] if isinstance(value, list) else value
+    """The path of each entry in the mappings and lists, and where in the text it starts."""
+    if node is None or isinstance(node, ScalarNode):
+        return
+    for index, entry in enumerate(node.value):
+        key, value = entry if isinstance(node, MappingNode) else (None, entry)
+        if key is None or isinstance(key, ScalarNode):
+            below = (*path, key.value if key else index)
+            yield below, (key or value).start_mark
+            yield from _marks(value, below)

@@ -16,28 +16,18 @@ RENEWAL_S = 3.0
 MISSED_RENEWALS = 5
 
 
-def claim(folder: Folder, run: str, on_loss: Callable[[], None]) -> AbstractContextManager[None]:
+def claim(folder: Folder, run: str, on_loss: Callable[[], None]) -> AbstractContextManager[object]:
     """`on_loss` is called if another command takes over while this one is cut off from storage."""
     busy = OrdinalError(
         f"Another command is training run {run} in {folder}. Wait for it, or end it first."
     )
     name = f".{run}.lock"
-    if folder.is_local:
-        return _lock(Path(folder.path, name), busy)
-    return _lease(folder, name, busy, on_loss)
-
-
-@contextmanager
-def _lock(path: Path, busy: OrdinalError) -> Iterator[None]:
-    lock = filelock.FileLock(path, timeout=0, mode=0o666)
+    if not folder.is_local:
+        return _lease(folder, name, busy, on_loss)
     try:
-        lock.acquire()
+        return filelock.FileLock(Path(folder.path, name), mode=0o666).acquire(timeout=0)
     except filelock.Timeout:
         raise busy from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager

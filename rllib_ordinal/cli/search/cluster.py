@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rllib_ordinal.algorithms import compat, private_ray
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.errors import OrdinalError
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -27,11 +27,19 @@ def address(args: argparse.Namespace) -> str | None:
     return None if given == "local" else given or None
 
 
-def machine(args: argparse.Namespace) -> dict[str, float] | None:
-    """The resources of the Ray that would be started here; None for a cluster, which may grow."""
+def check_resources(plans: Sequence[ExperimentPlan], args: argparse.Namespace) -> None:
+    """Refuses trials that the Ray started here could never run. A cluster may grow."""
     if address(args) or ray.is_initialized():
-        return None
-    return compat.machine_resources(args.ray_num_cpus, args.ray_num_gpus)
+        return
+    present = compat.machine_resources(args.ray_num_cpus, args.ray_num_gpus)
+    advice = (
+        "Ask for fewer env runners, learners or GPUs, share CPUs (num_cpus_per_env_runner: 0.25), "
+        "or join a cluster (--ray-address)."
+    )
+    for plan in plans:
+        shortfalls = (shortfall(needed, present, "this machine") for needed in plan.requests)
+        if short := next(filter(None, shortfalls), None):
+            plan.tree.refuse(("config",), f"{short}. {advice}")
 
 
 def shortfall(needed: Mapping[str, float], present: Mapping[str, float], owner: str) -> str | None:
@@ -73,17 +81,12 @@ def session(args: argparse.Namespace, imports: Sequence[Path]) -> Iterator[None]
 
 
 def _runtime_env(imports: Sequence[Path], verbose: int) -> dict[str, Any]:
-    """Its functions are local so that they travel by value: a node may lack this package."""
+    """Its function is local so that it travels by value: a node may lack this package."""
     job = os.environ.get(JOB_VARIABLE, "")
     # A job's workers start in their copy of its working directory. Others start in the raylet's.
     home = None if '"working_dir"' in job else os.getcwd()
     folders = [os.path.relpath(folder) for folder in imports]
     skipped = {k: v for k, v in os.environ.items() if k.startswith("RLLIB_TEST_NO_")}
-
-    def without_traceback(record: logging.LogRecord) -> bool:
-        text = record.getMessage().strip()
-        record.msg, record.args = re.sub(r"(?s)Traceback .*\n(?=\S)", "", text), ()
-        return True
 
     def settle() -> None:
         os.environ.update(skipped)
@@ -91,18 +94,16 @@ def _runtime_env(imports: Sequence[Path], verbose: int) -> dict[str, Any]:
             os.chdir(home)
         sys.path.extend(map(os.path.abspath, folders))
         # The command hides its workers' stderr, and our own warnings are worth seeing.
-        handler = logging.StreamHandler(sys.stdout)
-        if not verbose:
-            handler.addFilter(without_traceback)
-        logging.getLogger("rllib_ordinal").addHandler(handler)
+        logger = logging.getLogger("rllib_ordinal")
+        logger.addHandler(logging.StreamHandler(sys.stdout))
+        logger.setLevel(logging.INFO if verbose else logging.WARNING)
 
     return {} if HOOK in job else {HOOK: settle}  # Ray refuses a field that the job has set
 
 
 def _join(target: str, args: argparse.Namespace, runtime_env: dict[str, Any]) -> None:
-    if args.ray_ui or {args.ray_num_cpus, args.ray_num_gpus, args.ray_object_store_memory} != {
-        None
-    }:
+    sizes = {args.ray_num_cpus, args.ray_num_gpus, args.ray_object_store_memory}
+    if args.ray_ui or sizes != {None}:
         raise OrdinalError(f"The --ray-* flags that shape a new Ray cannot apply to {target}.")
     if "://" in target:
         raise OrdinalError(f"{target} is no head's HOST:PORT. Use `ray job submit` to reach it.")

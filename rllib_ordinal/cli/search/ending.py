@@ -5,34 +5,28 @@ import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from rllib_ordinal.algorithms import compat, finals, standings
 from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.algorithms.standings import Saved
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.analysis.verdict import sentences
-from rllib_ordinal.cli.experiment import spaces
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
-from rllib_ordinal.cli.experiment.tree import flatten
+from rllib_ordinal.cli.experiment.result_keys import STEPS
+from rllib_ordinal.cli.experiment.tree import applied, flatten
 from rllib_ordinal.cli.experiment.yaml_file import dump
 from rllib_ordinal.cli.search import trial_records
 from rllib_ordinal.cli.search.halt import Halt
-from rllib_ordinal.cli.search.progress import STEPS, number
-from rllib_ordinal.cli.search.trial_records import TrialRecord
+from rllib_ordinal.cli.search.progress import number
+from rllib_ordinal.cli.search.trial_records import TrialRecord, numbers
 from rllib_ordinal.cli.search.trials import describe
 from rllib_ordinal.credentials import scrubbed
 
 _FINALS_SHARE = 0.15  # of `time_budget_s`
 _QUIET_S = 10
 
-
-class Finish(NamedTuple):
-    """What the finals found."""
-
-    order: list[Saved]
-    measured: dict[str, tuple[float, int, int]] = {}  # by trial: the metric, episodes, failed ones
-    verdict: list[str] = []
+Measured = dict[str, tuple[float, int, int]]  # by trial: the metric, episodes, failed episodes
 
 
 def training_time(plan: ExperimentPlan) -> float | None:
@@ -54,28 +48,30 @@ def conclude(
         return
     by_id = {record.trial_id: record for record in ranked}
     found = [saved for record in ranked if plan.ours and (saved := Saved.find(record.folder))]
-    finish = Finish(standings.best_first(plan.folder, found) if found else [])
+    measured: Measured = {}
+    verdict: list[str] = []
     if found and not halt.signal:
         try:
-            finish = _finals(plan, standings.by_rank(found), by_id, halt, seconds) or finish
+            measured, verdict = _finals(plan, standings.by_rank(found), by_id, halt, seconds)
         except Exception as error:  # the user's own code runs here, and training is safely stored
             halt.require_held()
             print(
                 f"The final evaluation failed, so the policy is unchecked: {scrubbed(repr(error))}"
             )
-    first = [by_id.pop(saved.trial_id) for saved in finish.order]
+    order = standings.best_first(plan.folder, found) if found else []  # as `load_policy` has it
+    first = [by_id.pop(saved.trial_id) for saved in order]
     ranked = first + list(by_id.values())
     best = ranked[0]
     if len(trials) > 1:
-        _table(plan, ranked, finish.measured)
-    if best.choices and (best.rank is not None or finish.measured):
+        _table(plan, ranked, measured)
+    if best.choices and (best.rank is not None or measured):
         name, text = f"{best.run}_best.yaml", _best_settings(plan, best)
         plan.folder.write(name, text.encode())
         print(f"\n# The best settings, also in {plan.folder / name}\n{text}", end="")
-    if finish.verdict:
-        print("", *finish.verdict, sep="\n")
+    if verdict:
+        print("", *verdict, sep="\n")
     if checkpoints := best.complete_checkpoints():
-        policy = finish.order[0].policy() if finish.order else None
+        policy = order[0].policy() if order else None
         print(
             f"\nBest evaluated policy: {policy}"
             if policy and policy.name == BEST_POLICY
@@ -90,8 +86,8 @@ def _finals(
     by_id: dict[str, TrialRecord],
     halt: Halt,
     seconds: float,
-) -> Finish | None:
-    """None where evaluation is off, or connectors stand between a policy and its environment."""
+) -> tuple[Measured, list[str]]:
+    """Stores the order and the policies. Connectors, or a lack of evaluation, rule this out."""
 
     def config(saved: Saved) -> Any:
         given = plan.trial_config(by_id[saved.trial_id].choices)
@@ -99,14 +95,14 @@ def _finals(
 
     leader = config(order[0])
     if not leader.evaluation_interval or compat.has_connectors(leader):
-        return None
-    sign, chosen = _sign(plan), plan.settings.metric
+        return {}, []
 
-    def value(summary: dict[str, Any]) -> float:
-        return flatten({"evaluation": as_results(summary)}).get(plan.metric, math.nan)
+    def flat(summary: dict[str, Any]) -> dict[str, Any]:
+        return flatten({"evaluation": as_results(summary)})
 
-    def signed(summary: dict[str, Any]) -> float:
-        return -math.inf if math.isnan(found := value(summary)) else sign * found
+    def rank(summary: dict[str, Any]) -> float:
+        found = plan.rank(numbers(flat(summary)))
+        return -math.inf if found is None else found
 
     # Fresh episodes say nothing of a metric of training, or of the user's own.
     playable = plan.metric.startswith("evaluation/") and plan.metric in leader.result_keys()
@@ -115,7 +111,7 @@ def _finals(
     print("Playing off the best trials." if entered[1:] else "Checking the policy.", flush=True)
     omits_failures = plan.metric.startswith("evaluation/env_runners/episode_")
     with closing(finals.Finals(entered, steps, seconds)) as held, _reporting(held):
-        placings = held.rank(signed if chosen and playable else None, omits_failures)
+        placings = held.rank(rank if plan.settings.metric and playable else None, omits_failures)
         summary = held.check(placings[0].entrant)
     halt.require_held()
     for placing in placings:
@@ -126,9 +122,10 @@ def _finals(
     for placing in placings:
         if seen := placing.entrant.episodes:
             own = summarise(placing.entrant.criterion, seen)
-            measured[placing.finalist.saved.trial_id] = value(own), own["episodes"], own["failed"]
+            value = flat(own).get(plan.metric, math.nan)
+            measured[placing.finalist.saved.trial_id] = value, own["episodes"], own["failed"]
     heading = f"On {summary['episodes']:,} fresh episodes that had no part in choosing the policy:"
-    return Finish(order, measured, [heading, *sentences(summary)])
+    return measured, [heading, *sentences(summary)]
 
 
 @contextmanager
@@ -149,18 +146,13 @@ def _reporting(held: finals.Finals) -> Iterator[None]:
         thread.join()
 
 
-def _sign(plan: ExperimentPlan) -> int:
-    return 1 if plan.settings.mode == "max" else -1
-
-
-def _table(
-    plan: ExperimentPlan, ranked: list[TrialRecord], measured: dict[str, tuple[float, int, int]]
-) -> None:
+def _table(plan: ExperimentPlan, ranked: list[TrialRecord], measured: Measured) -> None:
     width, failures = len(plan.metric), any(failed for *_, failed in measured.values())
     played = "  play-off episodes" * bool(measured) + "   failed" * failures
     print(f"\ntrial  {plan.metric}{played}      steps  settings")
+    sign = 1 if plan.settings.mode == "max" else -1
     for record in ranked[:20]:
-        noted = None if record.rank is None else _sign(plan) * record.rank
+        noted = None if record.rank is None else sign * record.rank
         value, episodes, failed = measured.get(record.trial_id, (noted, 0, 0))
         cells = [
             f"{number(record.trial_id):>5}",
@@ -171,9 +163,9 @@ def _table(
 
 
 def _best_settings(plan: ExperimentPlan, best: TrialRecord) -> str:
+    config = applied(plan.config, best.choices)
     if plan.experiment.base:  # a Python file has more than YAML can say: these are for --config
-        return dump({p[0]: spaces.applied(plan.config, best.choices)[p[0]] for p in best.choices})
-    config = spaces.applied(plan.config, best.choices)
+        return dump({path[0]: config[path[0]] for path in best.choices})
     values = {
         "run": plan.settings.run,
         "env": config.pop("env", None),

@@ -4,21 +4,29 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
 
-from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.cli.experiment.result_keys import SECTIONS
+from rllib_ordinal.cli.experiment.tree import flatten
+from rllib_ordinal.errors import OrdinalError, suggestion
+
+PATIENCE = 10
 
 
 class Halt(tune.Stopper, tune.Callback):
     """Once there is a reason, each running trial finishes its iteration, saves and stops."""
 
-    def __init__(self, time_budget_s: float | None) -> None:
+    def __init__(self, time_budget_s: float | None, unconfirmed_keys: Collection[str]) -> None:
         self.reason: str | None = None
         self.signal = 0
+        self.key_missing = False
+        self._unseen = set(unconfirmed_keys)
+        self._misses: Counter[tuple[str, str]] = Counter()  # by trial and key
         self._abandoned = False
         self._budget = time_budget_s
         self._deadline: float | None = None
@@ -41,6 +49,20 @@ class Halt(tune.Stopper, tune.Callback):
     def on_trial_start(self, **info: Any) -> None:
         if self._budget and self._deadline is None:
             self._deadline = time.monotonic() + self._budget
+
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
+        """Results that go on lacking a key which could not be checked beforehand are a reason."""
+        present = flatten(result).keys() if self._unseen else set[str]()
+        self._unseen -= present
+        for key in self._unseen:
+            section = key.partition("/")[0]
+            if section not in SECTIONS or result.get(section):  # learning may not have begun
+                self._misses[trial.trial_id, key] += 1
+            if self._misses[trial.trial_id, key] >= PATIENCE:
+                self.key_missing = True
+                self.reason = (
+                    f"{key!r} was in none of {PATIENCE} results.{suggestion(key, present)}"
+                )
 
     def on_step_begin(self, trials: list[Trial], **info: Any) -> None:
         self.require_held()

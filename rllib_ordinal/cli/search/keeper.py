@@ -8,6 +8,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from rllib_ordinal.algorithms.checkpoints import numbered
+from rllib_ordinal.algorithms.standings import RANKING
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.tree import lookup
 from rllib_ordinal.cli.search.halt import Halt
@@ -33,10 +34,12 @@ class Keeper(tune.Callback):
         self._last_result_at: dict[Trial, float] = {}
 
     def setup(self, **info: Any) -> None:
-        """A resumed run may rank its trials by another metric or mode than the stored ones."""
+        """Stores the records that resuming has rebuilt, or has ranked by another metric or mode."""
         for record in self._trials.records.values():
-            if record.rank != TrialRecord.read(record.folder).rank:
-                self._plan.folder.remove(f"{record.run}_ranking.json")
+            reranked = record.rank != TrialRecord.read(record.folder).rank
+            if reranked:
+                self._plan.folder.remove(RANKING.format(run=record.run))
+            if reranked or record.lost:
                 record.write()
 
     def on_trial_start(self, trial: Trial, **info: Any) -> None:

@@ -10,19 +10,20 @@ from typing import Any, TextIO
 
 import ray
 from ray import tune
+from ray.exceptions import RayError
 from ray.tune.error import TuneError
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.compat import swapped
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
-from rllib_ordinal.cli.experiment.result_keys import Watch
 from rllib_ordinal.cli.search import cluster, trial_records
 from rllib_ordinal.cli.search.claim import claim
 from rllib_ordinal.cli.search.ending import conclude, training_time
+from rllib_ordinal.cli.search.failures import cause
 from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.keeper import Keeper
-from rllib_ordinal.cli.search.progress import ProgressPrinter, cause, number
+from rllib_ordinal.cli.search.progress import ProgressPrinter, number
 from rllib_ordinal.cli.search.trials import Trials
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
@@ -40,7 +41,10 @@ TUNE_SWITCHES = {
 def prepared(plan: ExperimentPlan, args: argparse.Namespace) -> Iterator[tuple[Trials, Halt]]:
     """The run to start or to resume, held against other commands. It needs no Ray."""
     found = trial_records.runs(plan.folder) if args.resume else {}
-    run, halt = max(found, default=trial_records.new_run()), Halt(training_time(plan))
+    run, halt = (
+        max(found, default=trial_records.new_run()),
+        Halt(training_time(plan), plan.unconfirmed),
+    )
 
     with ExitStack() as held:
         if not args.dry_run:
@@ -61,7 +65,7 @@ def launch(
     settings = plan.settings
     if args.resume and not trials.records:
         print(f"{plan.folder} has no run to resume, so a new one starts.")
-    progress, watch = ProgressPrinter(plan.trials), Watch(plan.unconfirmed, halt)
+    progress = ProgressPrinter(plan.trials)
     count = f", {plan.trials} trials" * (plan.trials > 1)
     print(f"{plan.algorithm.__name__}{count}: run {trials.run} in {plan.folder}")
     if not (settings.stop or settings.time_budget_s):
@@ -75,7 +79,7 @@ def launch(
     sys.stdout.flush()
 
     callbacks = [JsonLoggerCallback(), CSVLoggerCallback(), *_wandb(args)]
-    callbacks += [halt, watch, Keeper(plan, trials, halt), progress]
+    callbacks += [halt, Keeper(plan, trials, halt), progress]
     storage = Folder(settings.storage_path)
     # PBT restores a trial from another's checkpoint, which must last until then.
     checkpoints = {"checkpoint_at_end": True, "num_to_keep": 6 if plan.mutations else 2}
@@ -100,19 +104,16 @@ def launch(
                 verbose=args.verbose,
             )
     except TuneError as error:
-        raise OrdinalError(cause(str(error))) from None
+        raise OrdinalError(cause(RayError(error))) from None
 
     conclude(plan, list(trials.records.values()), prefix, halt, time.monotonic() - started)
     if halt.reason:
         print(f"Stopped early: {halt.reason} To go on, run the same command with --resume.")
-    causes: dict[str, list[str]] = {}
-    for trial_id, text in progress.failures.items():
-        causes.setdefault(text, []).append(trial_id)
-    for text, failed in causes.items():
+    for text, failed in progress.failures.items():
         which = ", ".join(str(number(trial_id)) for trial_id in failed)
         log = trials.records[failed[0]].folder / "error.txt"
         print(f"error: trial {which} failed: {text}\nThe traceback is in {log}", file=errors)
-    return 128 + halt.signal if halt.signal else int(bool(causes or watch.missing))
+    return 128 + halt.signal if halt.signal else int(bool(progress.failures or halt.key_missing))
 
 
 def _wandb(args: argparse.Namespace) -> list[Any]:

@@ -1,28 +1,20 @@
-"""What the user sees while trials run: a line every few seconds, and the cause of a failure."""
+"""What the user sees while trials run: a line every few seconds."""
 
 import math
-import re
-import sysconfig
 import time
-from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
 
+from rllib_ordinal.cli.experiment.result_keys import STEPS
 from rllib_ordinal.cli.experiment.tree import flatten
 from rllib_ordinal.cli.search.cluster import shortfall
+from rllib_ordinal.cli.search.failures import cause, last_error
 
-STEPS = "num_env_steps_sampled_lifetime"
-FRAME = re.compile(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', re.M)
 PERIOD_S = 2
 WAITING_PERIOD_S = 30
-PACKAGES = (
-    sysconfig.get_path("purelib"),
-    sysconfig.get_path("stdlib"),
-    str(Path(__file__).parents[2]),
-)
 
 
 class ProgressPrinter(tune.Callback):
@@ -30,31 +22,26 @@ class ProgressPrinter(tune.Callback):
         self._many = trials > 1
         self._shown: dict[Trial, tuple[float, float]] = {}  # when, and at how many steps
         self._active_at = time.monotonic()
-        self.failures: dict[str, str] = {}
+        self.failures: dict[str, list[str]] = {}  # each cause, and the ids of its trials
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
         now, steps = time.monotonic(), result.get(STEPS, 0)
-        if trial in self._shown:
-            then, before = self._shown[trial]
-            if now - then < PERIOD_S * (1 + self._many) and not result["done"]:
-                return
-            speed = (steps - before) / (now - then)
-        else:
-            speed = (
-                flatten(result).get("env_runners/num_env_steps_sampled", 0)
-                / result["time_this_iter_s"]
-            )
-        self._shown[trial] = now, steps
-        self._say(trial, status(result, max(speed, 0)))
+        sampled = result.get("env_runners", {}).get("num_env_steps_sampled", 0)
+        then, before = self._shown.get(trial, (now - result["time_this_iter_s"], steps - sampled))
+        if trial not in self._shown or result["done"] or now - then >= PERIOD_S * (1 + self._many):
+            self._shown[trial] = now, steps
+            self._say(trial, status(result, max(steps - before, 0) / (now - then)))
 
     def on_trial_start(self, trial: Trial, **info: Any) -> None:
         self._shown.pop(trial, None)
 
     def on_trial_recover(self, trial: Trial, **info: Any) -> None:
-        self._say(trial, f"failed, and starts again from its last checkpoint: {_cause_of(trial)}")
+        self._say(
+            trial, f"failed, and starts again from its last checkpoint: {cause(last_error(trial))}"
+        )
 
     def on_trial_error(self, trial: Trial, **info: Any) -> None:
-        self.failures[trial.trial_id] = _cause_of(trial)
+        self.failures.setdefault(cause(last_error(trial)), []).append(trial.trial_id)
         if self._many:
             self._say(trial, "failed")
 
@@ -96,20 +83,3 @@ def status(result: dict[str, Any], speed: float) -> str:
         if count := flat.get(f"fault_tolerance/num_{key}"):
             parts.append(f"({label}: {count})")
     return "  ".join(parts).rstrip()
-
-
-def cause(traceback: str) -> str:
-    """The last error of a traceback, and the last line of the user's own code on the way to it."""
-    text = re.sub(r"\x1b\[\d+m", "", traceback)
-    frames = list(re.finditer(FRAME, text))
-    chain = re.split(r"^(?:The above exception was|During handling of) .*$", text, flags=re.M)
-    messages = [re.split(FRAME, link)[-1].strip() for link in chain]
-    message = next((m for m in reversed(messages) if " " in m), messages[-1])  # skips bare names
-    message = re.sub(r"^rllib_ordinal\.errors\.\w+: ", "", message)
-    own = [f for f in frames if not f[1].startswith((*PACKAGES, "python/ray", "<"))]
-    return f"{message}\n  at {own[-1][1]}:{own[-1][2]}" if own else message
-
-
-def _cause_of(trial: Trial) -> str:
-    failures = Path(trial.error_file).read_text(encoding="utf-8")
-    return cause(failures.rpartition("Failure # ")[2].partition("\n")[2])

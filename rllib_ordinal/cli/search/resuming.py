@@ -10,11 +10,12 @@ from ray.tune.experiment import Trial
 
 from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, compat
+from rllib_ordinal.algorithms.standings import RECORD
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
+from rllib_ordinal.cli.experiment.result_keys import STEPS
 from rllib_ordinal.cli.experiment.spaces import Choices
 from rllib_ordinal.cli.experiment.tree import lookup
-from rllib_ordinal.cli.search.progress import STEPS
-from rllib_ordinal.cli.search.trial_records import FILE, TrialRecord, is_json, numbers
+from rllib_ordinal.cli.search.trial_records import TrialRecord, is_json, numbers
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Damaged, Folder
 
@@ -39,29 +40,26 @@ def take_up(record: TrialRecord, drawn: Choices, plan: ExperimentPlan) -> list[F
         saved = {each.name for each in found if _has_index(each) or record.lost}
     elif record.lost and found:
         raise Damaged(
-            f"{record.folder / FILE} is damaged, so nothing says which checkpoint is whole. "
+            f"{record.folder / RECORD} is damaged, so nothing says which checkpoint is whole. "
             "Start a new run from one with --restore."
         )
     else:
         complete, saved = record.complete_checkpoints(), set()
     saved |= record.checkpoints.keys()
-    if not complete:
-        if saved:
-            raise Damaged(
-                f"Every checkpoint in {record.folder} is damaged or missing. To start this trial "
-                "again, move that folder away."
-            )
-        record.rank = _rank(record, complete, plan)
-        return []
-    newest = complete[-1]
-    if record.lost:
-        print(f"{record.folder / FILE} is damaged, and is rebuilt from {newest.name}.")
-        record.choices |= _choices_in(newest, drawn)
-    if record.lost or max(saved) != newest.name:
-        _go_back(record, newest)
-    record.rank = _rank(record, complete, plan)
-    if plan.ours:
-        plan.require_fit(newest, plan.trial_config(record.choices))
+    if saved and not complete:
+        raise Damaged(
+            f"Every checkpoint in {record.folder} is damaged or missing. To start this trial "
+            "again, move that folder away."
+        )
+    for newest in complete[-1:]:
+        if record.lost:
+            print(f"{record.folder / RECORD} is damaged, and is rebuilt from {newest.name}.")
+            record.choices |= _choices_in(newest, drawn)
+        if record.lost or max(saved) != newest.name:
+            _go_back(record, newest)
+        if plan.ours:
+            plan.require_fit(newest, plan.trial_config(record.choices))
+    record.rank = next((rank for rank in _ranks(record, complete, plan) if rank is not None), None)
     return complete
 
 
@@ -108,24 +106,27 @@ def _go_back(record: TrialRecord, checkpoint: Folder) -> None:
     """Makes the record what it was at that checkpoint, so that lost work does not count as done."""
     index = _index(checkpoint) if record.ours else record.checkpoints[checkpoint.name]
     iteration = index["training_iteration"]
-    record.result = {"training_iteration": iteration, STEPS: index.get("steps", 0)}
-    for row in map(_row, _lines(record.folder, "result.json")):
-        if row.get("training_iteration") == iteration:
-            record.result = numbers(row)
+    logged = next(_logged(record.folder, iteration), (0, {}))[1]
+    bare = {"training_iteration": iteration, STEPS: index.get("steps", 0)}
+    record.result = logged if logged.get("training_iteration") == iteration else bare
 
 
-def _rank(record: TrialRecord, complete: list[Folder], plan: ExperimentPlan) -> float | None:
-    """By today's metric and mode, which need not be those that the trial was trained with."""
+def _ranks(
+    record: TrialRecord, complete: list[Folder], plan: ExperimentPlan
+) -> Iterator[float | None]:
+    """Newest first, by today's metric and mode: they need not be those that it was trained with."""
+    yield from map(plan.rank_of_kept, complete[-1:])
+    yield plan.rank(record.result)
+    for _, result in _logged(record.folder, record.result.get("training_iteration", math.inf)):
+        yield plan.rank(result)
 
-    def ranks() -> Iterator[float | None]:
-        yield from map(plan.rank_of_kept, complete[-1:])
-        yield plan.rank(record.result)
-        reached = record.result.get("training_iteration", math.inf)
-        for row in map(_row, reversed(_lines(record.folder, "result.json"))):
-            if row.get("training_iteration", math.inf) <= reached:
-                yield plan.rank(numbers(row))
 
-    return next((rank for rank in ranks() if rank is not None), None)
+def _logged(trial: Folder, iteration: float) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The readable results up to that iteration, newest first, each with its line's number."""
+    for number, line in reversed(list(enumerate(_lines(trial, "result.json"), start=1))):
+        with suppress(ValueError):
+            if (result := json.loads(line)).get("training_iteration", math.inf) <= iteration:
+                yield number, numbers(result)
 
 
 def _lines(folder: Folder, name: str) -> list[bytes]:
@@ -133,20 +134,10 @@ def _lines(folder: Folder, name: str) -> list[bytes]:
     return folder.read(name).split(b"\n")[:-1] if folder.size(name) else []
 
 
-def _row(line: bytes) -> dict[str, Any]:
-    try:
-        return json.loads(line)
-    except ValueError:
-        return {}
-
-
 def _trim_logs(folder: Folder, iteration: float) -> None:
     """Drops a damaged end, and the iterations that will now run again."""
-    logs = {name: _lines(folder, name) for name in LOGS}
-    rows = logs["result.json"]
-    count = len(rows)
-    while count and _row(rows[count - 1]).get("training_iteration", math.inf) > iteration:
-        count -= 1
-    for name, lines in logs.items():
+    count = next(_logged(folder, iteration), (0, {}))[0]
+    for name, header in LOGS.items():
         if folder.size(name):
-            folder.write(name, b"".join(line + b"\n" for line in lines[: count + LOGS[name]]))
+            kept = _lines(folder, name)[: header + count]
+            folder.write(name, b"".join(line + b"\n" for line in kept))

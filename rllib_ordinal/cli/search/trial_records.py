@@ -4,7 +4,6 @@ Tune's own snapshot is seconds old, is not written atomically, and may name chec
 been deleted since. So nothing here reads it.
 """
 
-import dataclasses
 import json
 import math
 import re
@@ -17,12 +16,12 @@ from typing import Any
 
 from pyarrow import fs
 
-from rllib_ordinal.algorithms.checkpoints import INDEX, complete_checkpoints, numbered
+from rllib_ordinal.algorithms.checkpoints import INDEX, complete_checkpoints, is_stock, numbered
+from rllib_ordinal.algorithms.standings import RECORD
 from rllib_ordinal.cli.experiment.tree import Keys, flatten
 from rllib_ordinal.cli.experiment.yaml_file import plain
 from rllib_ordinal.storage import Damaged, Folder
 
-FILE = "trial.json"
 _TRIAL = re.compile(r"(\d{8}-\d{6}-\w{4})_\d{5,}")
 
 
@@ -44,23 +43,22 @@ class TrialRecord:
         return self.trial_id.rpartition("_")[0]
 
     def write(self) -> None:
-        saved = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
-        del saved["lost"]
+        saved = {key: value for key, value in vars(self).items() if key not in ("folder", "lost")}
         # Python objects are left out: a resumed run draws them again, from the same seed.
         saved["choices"] = [pair for pair in self.choices.items() if is_json(pair)]
         self.folder.filesystem.create_dir(self.folder.path)
-        self.folder.write(FILE, json.dumps(saved).encode())
+        self.folder.write(RECORD, json.dumps(saved).encode())
 
     @classmethod
     def read(cls, folder: Folder) -> "TrialRecord":
         try:
-            saved = json.loads(folder.read(FILE))
+            saved = json.loads(folder.read(RECORD))
             saved["choices"] = {tuple(path): value for path, value in saved["choices"]}
             return cls(folder, **saved)
         except (FileNotFoundError, ValueError, TypeError, KeyError) as error:
             if not (named := _TRIAL.search(folder.name)):
-                raise Damaged(f"{folder / FILE} is damaged: {error}") from None
-            ours = not any((each / "learner_group").children() for each in numbered(folder))
+                raise Damaged(f"{folder / RECORD} is damaged: {error}") from None
+            ours = not any(map(is_stock, numbered(folder)))
             return cls(folder, named[0], ours, {}, lost=True)
 
     def complete_checkpoints(self) -> list[Folder]:
@@ -81,15 +79,9 @@ class TrialRecord:
 
 def checksums(folder: Folder) -> dict[str, int]:
     """The CRC-32 of every file under `folder`, by its path there."""
-    found = {}
-    for info in folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True)):
-        if info.is_file:
-            checksum = 0
-            with folder.filesystem.open_input_stream(info.path, compression=None) as stream:
-                while chunk := stream.read(1 << 24):
-                    checksum = zlib.crc32(chunk, checksum)
-            found[info.path.removeprefix(f"{folder.path}/")] = checksum
-    return found
+    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True))
+    names = [info.path.removeprefix(f"{folder.path}/") for info in found if info.is_file]
+    return {name: zlib.crc32(folder.read(name)) for name in names}
 
 
 def new_run() -> str:
@@ -104,11 +96,6 @@ def runs(experiment: Folder) -> dict[str, list[Folder]]:
         if named := _TRIAL.search(folder.name):
             found.setdefault(named[1], []).append(folder)
     return found
-
-
-def newest_run(experiment: Folder) -> list[TrialRecord]:
-    found = runs(experiment)
-    return [TrialRecord.read(folder) for folder in found[max(found)]] if found else []
 
 
 def numbers(result: dict[str, Any]) -> dict[str, Any]:

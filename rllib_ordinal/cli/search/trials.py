@@ -4,6 +4,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -13,7 +14,7 @@ from ray.tune.search import SearchAlgorithm
 
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.wording import rounded
-from rllib_ordinal.cli.experiment import schedulers, spaces, stock
+from rllib_ordinal.cli.experiment import spaces, stock
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.yaml_file import plain
 from rllib_ordinal.cli.search import resuming
@@ -22,21 +23,19 @@ from rllib_ordinal.storage import Folder
 
 
 class Trials(SearchAlgorithm):
-    """Making it needs no Ray and writes nothing, so a run that cannot go on is refused early."""
+    """Making it needs no Ray and writes nothing, so a run that cannot go on is refused early.
+
+    Tune's own search algorithms give each trial a random id, and so could not take up a stored one.
+    """
 
     def __init__(self, plan: ExperimentPlan, run: str) -> None:
         self._plan, self.run = plan, run
-        earlier = list(map(TrialRecord.read, runs(plan.folder).get(run, [])))
+        earlier = map(TrialRecord.read, runs(plan.folder).get(run, []))
         self.records = {record.trial_id: record for record in earlier}
-        self._seed = (plan.settings.search_alg or {}).get("seed", zlib.crc32(self.run.encode()))
-        self._optuna = None
-        if schedulers.is_optuna(plan.experiment):  # with the old seed, it would repeat itself
-            seed = self._seed + len(earlier)
-            self._optuna = schedulers.Optuna(plan.domains, plan.metric, "max", seed)
-        self._live: dict[str, Trial] = {}
+        self._seed = plan.settings.search_alg.get("seed", zlib.crc32(run.encode()))
         self._checkpoints = {
             trial_id: resuming.take_up(self.records[trial_id], drawn, plan)
-            for trial_id, drawn in (self._draws() if earlier else ())
+            for trial_id, drawn in (self._draws() if self.records else ())
             if trial_id in self.records
         }
 
@@ -50,26 +49,27 @@ class Trials(SearchAlgorithm):
         return self._plan.trials
 
     def add_configurations(self, experiments: list[tune.Experiment]) -> None:
-        self._spec = experiments[0].spec
-        self._queue = self._unfinished()
+        self._spec, self._queue = experiments[0].spec, self._unfinished()
+        self._live: set[str] = set()
+        self._optuna = None
+        if self._plan.settings.uses_optuna:  # with the old seed, it would repeat itself
+            self._optuna = Optuna(self._plan.domains, self._seed + len(self.records))
 
     def next_trial(self) -> Trial | None:
         limit = self._plan.settings.max_concurrent_trials or math.inf
-        if self._optuna and any(trial.status == Trial.PENDING for trial in self._live.values()):
-            # The later Optuna is asked, the more it knows: queue no more than there is room for.
-            cpus = self._plan.requests[0].get("CPU", 1)
-            limit = min(limit, ray.cluster_resources().get("CPU", 0) // cpus)
+        if self._optuna:
+            # The later Optuna is asked, the more it knows. One trial waits, for the autoscaler.
+            room = ray.cluster_resources().get("CPU", 0) // self._plan.requests[0].get("CPU", 1)
+            limit = min(limit, room + 1)
         if len(self._live) >= limit:
             return None
-        record = next(self._queue, None)
-        if record is None:
-            self.set_finished()
-            return None
-        self._live[record.trial_id] = self._trial(record)
-        return self._live[record.trial_id]
+        if not (record := next(self._queue, None)):
+            return self.set_finished()
+        self._live.add(record.trial_id)
+        return self._trial(record)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self._live.pop(trial_id, None)
+        self._live.discard(trial_id)
         if self._optuna:
             record = self.records[trial_id]
             self._optuna.tell(trial_id, record.choices, None if error else record.rank)
@@ -84,8 +84,6 @@ class Trials(SearchAlgorithm):
         plan = self._plan
         for trial_id, choices in self._draws():
             if record := self.records.get(trial_id):
-                if record.lost:
-                    record.write()
                 if self.is_done(record):
                     self.on_trial_complete(trial_id)
                     continue
@@ -117,6 +115,31 @@ class Trials(SearchAlgorithm):
             compat.start_from(trial, Folder(restore))
         resuming.resume(trial, record, self._checkpoints.get(record.trial_id, []))
         return trial
+
+
+class Optuna:
+    """Tune's OptunaSearch, which also learns from the trials that a resumed run began with."""
+
+    def __init__(self, domains: spaces.Domains, seed: int) -> None:
+        import optuna
+        from ray.tune.search.optuna import OptunaSearch
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._space = spaces.FlatSpace(domains)
+        distributions = OptunaSearch.convert_search_space(self._space.domains)
+        self._search = OptunaSearch(distributions, "rank", "max", seed=seed % 2**32)
+        self._asked: set[str] = set()
+
+    def ask(self, trial_id: str) -> spaces.Choices:
+        self._asked.add(trial_id)
+        return self._space.choices(self._search.suggest(trial_id))
+
+    def tell(self, trial_id: str, choices: spaces.Choices, rank: float | None) -> None:
+        if trial_id in self._asked:
+            self._search.on_trial_complete(trial_id, {"rank": rank}, error=rank is None)
+        elif rank is not None:
+            with suppress(KeyError, ValueError):  # the space has been changed since
+                self._search.add_evaluated_point(self._space.point(choices), rank)
 
 
 def describe(choices: spaces.Choices) -> str:
