@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import ray
+from ray import tune
 
 from rllib_ordinal.cli.commands import tiers
 from rllib_ordinal.cli.commands.example import examples
@@ -189,6 +190,26 @@ def test_draws_cover_the_grid_and_follow_their_distributions():
     assert quartiles == pytest.approx([-3, -2, -1], abs=0.2)
     assert {c["n"] for c in configs} == {1, 2}
     assert configs[0]["text"] == {"eval": "1 / 0"}
+
+
+def test_a_stored_run_draws_the_same_trials_again():
+    """Resuming starts the trials that had not begun from these, so they may never change."""
+    config = {
+        "z": {"grid_search": [1, 2]},
+        "n": {"randint": [0, 100]},
+        "a": {"grid_search": ["x", {"eval": "1 / 0"}]},
+        "c": {"choice": [[8], [16], [32]]},
+        "f": tune.sample_from(lambda config: config["n"] + 1),
+    }
+    domains = spaces.read_domains(Tree(config, {(): ""}), config, ())
+    draws = itertools.islice(spaces.draws(config, domains, seed=7), 5)
+    assert [list(choices.values()) for choices in draws] == [
+        [1, "x", [32], 62, 63],
+        [1, {"eval": "1 / 0"}, [32], 89, 90],
+        [2, "x", [16], 77, 78],
+        [2, {"eval": "1 / 0"}, [32], 22, 23],
+        [1, "x", [8], 30, 31],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,11 @@ def test_a_saved_uri_keeps_its_options_and_a_failed_save_is_undone(bucket, monke
     assert_same([contents(bucket), load_policy(bucket).get_state()], [before, policy])
 
 
-def test_a_lease_keeps_others_out_and_outlives_no_holder(bucket, monkeypatch):
+def test_a_lease_keeps_others_out_and_outlives_no_holder(bucket, tmp_path, monkeypatch):
+    def write(folder, name, data, write=Folder.write):  # a store never shows half an object
+        write(Folder(tmp_path / folder.path), name, data)
+
+    monkeypatch.setattr(Folder, "write", write)
     monkeypatch.setattr(claim, "RENEWAL_S", 0.1)
     folder, lost = Folder(bucket), []
     folder.filesystem.create_dir(folder.path)

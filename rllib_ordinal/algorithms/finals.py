@@ -120,22 +120,22 @@ class Finals:
         spec, saved = finalist.config.agent_spec, finalist.saved
         criterion = spec.settings.criterion_class(spec.tier_names, spec.settings)
         last, now = _read(saved.checkpoint.folder / checkpoints.POLICY)
-        play, champion = partial(self._play, finalist), BestPolicy()
+        play, best = partial(self._play, finalist), BestPolicy()
         if avoiding(criterion) and len(self._finalists) == 1:  # safety takes many episodes to show
             steps += self._for_play_off
         if self._seconds < math.inf:
             play(last, FEWEST)  # for the pace
             steps = min(steps, self._steps_in(self._seconds / 4 / len(self._finalists)))
-        champion.contender, budget = _contender(saved), Budget(play, steps)
-        rivals = champion.contender and not same_but_for_target(last, champion.contender[0])
+        best.contender, budget = _contender(saved), Budget(play, steps)
+        rivals = best.contender and not same_but_for_target(last, best.contender[0])
         share = 1 / 6 if rivals else 1 / 3
         count = budget.count(last, _THOROUGH * episodes_needed(criterion), share)
         last = aimed(criterion, last, budget.play, count)
         seen = budget.play(last, count if rivals else min(count, _FOR_A_SCORE))
-        champion.consider(criterion, last, now, seen, budget)
-        assert champion.weights is not None
-        policies = [(champion.weights, champion.details["steps"], champion.details["score"])]
-        if last_too and champion.weights is not last:  # a metric may prefer it
+        best.consider(criterion, last, now, seen, budget)
+        assert best.weights is not None
+        policies = [(best.weights, best.details["steps"], best.details["score"])]
+        if last_too and best.weights is not last:  # a metric may prefer it
             policies.append((last, now, score(criterion, seen)))
         return [
             Placing(finalist, Entrant(criterion_of(criterion, w), w, play, budget.length), *rest)
@@ -216,9 +216,9 @@ def store(placing: Placing) -> None:
 
 def _contender(saved: Saved) -> tuple[Weights, int] | None:
     """Training may have had too few episodes to prove it, and so to keep it as `best_policy`."""
-    champion = BestPolicy()
-    champion.set_state(cloudpickle.loads(saved.checkpoint.read("state.pkl"))["champion"])
-    return champion.contender
+    best = BestPolicy()
+    best.set_state(cloudpickle.loads(saved.checkpoint.read("state.pkl"))["champion"])
+    return best.contender
 
 
 def _read(policy: Folder) -> tuple[Weights, int]:

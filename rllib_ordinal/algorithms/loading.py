@@ -47,20 +47,16 @@ def find_policies(path: Any) -> list[Folder]:
     for place in (folder, folder / checkpoints.POLICY):
         if Bundle(place, stored.INDEX).exists():
             return [place]
-    runs: dict[tuple[str, str], list[Saved]] = {}
-    parents: dict[str, Folder] = {}
-    for parent, trial in _trials(folder, folder, depth=2):
-        parents[parent.path] = parent
-        runs.setdefault((parent.path, trial.run), []).append(trial)
-    if not runs:
+    found = list(_trials(folder, folder, depth=2))
+    if not found:
         raise OrdinalError(
             f"There is no policy or complete checkpoint in {folder}. Give the folder of an "
             "experiment, a trial or a checkpoint."
         )
-    if len(parents) > 1:
-        raise OrdinalError(f"{folder} holds several experiments. Give one of {sorted(parents)}.")
-    [experiment] = parents.values()
-    run = max(runs.values(), key=lambda trials: max(trial.saved_at for trial in trials))
+    if len(parents := sorted({parent.path for parent, _ in found})) > 1:
+        raise OrdinalError(f"{folder} holds several experiments. Give one of {parents}.")
+    experiment, newest = max(found, key=lambda pair: pair[1].saved_at)
+    run = [trial for _, trial in found if trial.run == newest.run]
     return [trial.policy() for trial in best_first(experiment, run)]
 
 

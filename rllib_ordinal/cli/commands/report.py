@@ -11,26 +11,17 @@ from rllib_ordinal.errors import OrdinalError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="a results, experiment or trial folder, or a URI"
-    )
-    parser.add_argument(
-        "--out", default="report", metavar="DIR", help="where to write (default: %(default)s)"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="a results, experiment or trial folder, or a URI")
+    add("--out", default="report", metavar="DIR", help="where to write (default: %(default)s)")
+    add(
         "--episodes",
         type=at_least(0),
         metavar="N",
         help="for each policy; 0 draws training only (default: 200, or what a quantile needs)",
     )
     add_baseline_argument(parser)
-    parser.add_argument(
-        "--seed",
-        type=at_least(0),
-        default=0,
-        metavar="S",
-        help="of those episodes (default: %(default)s)",
-    )
+    add("--seed", type=at_least(0), default=0, metavar="S", help="of those episodes (default: 0)")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -20,6 +20,7 @@ from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
+from rllib_ordinal.training.progress import episode_statistics
 
 EPISODES, STEPS = 100, 10_000
 
@@ -82,8 +83,5 @@ class StockPolicy:
             returns.append(float(episode.get_return()))
             lengths.append(len(episode))
             cut += len(episode) >= max_steps and not episode.is_terminated
-        return {"episodes": episodes, "capped": cut, "returns": returns} | {
-            f"episode_{name}_{end}": float(getattr(np, end)(values))
-            for name, values in {"return": returns, "len": lengths}.items()
-            for end in ("mean", "min", "max")
-        }
+        statistics = episode_statistics(np.array(returns), np.array(lengths))
+        return {"episodes": episodes, "capped": cut, "returns": returns, **statistics}

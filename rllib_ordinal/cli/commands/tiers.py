@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,13 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rllib_ordinal.cli.experiment.yaml_file import dump, read_flag
     from rllib_ordinal.envs.factory import make_env
+    from rllib_ordinal.envs.ordinal_reward import declared_tiers
 
     config = read_flag(args.env_config, "--env-config")
     if not isinstance(config, dict):
         raise OrdinalError(f"--env-config must be a mapping, not {config!r}.")
     with quiet(), contextlib.closing(make_env(args.env, config)) as env:
         seen = explore(env, args.episodes, args.steps, args.seed)
-        declared = env.get_wrapper_attr("tiers") if env.has_wrapper_attr("tiers") else None
+        declared = declared_tiers(env)
     key = telling_key(seen)
     print(table(seen, key))
     if isinstance(declared, list | tuple):
@@ -99,20 +101,29 @@ def telling_key(seen: Counter[SeenStep]) -> str:
     return "tier"
 
 
+def _by_mean_reward(seen: Counter[SeenStep], kind: Callable[[SeenStep], Any]) -> list[Any]:
+    """The kinds of step that were seen, worst paid first."""
+    rewards: dict[Any, list[float]] = {}
+    for step in seen.elements():
+        rewards.setdefault(kind(step), []).append(step.reward)
+    return sorted(rewards, key=lambda each: (np.mean(rewards[each]), str(each)))
+
+
 def _by_label(seen: Counter[SeenStep], key: str) -> list[Any]:
     """A tier for each label that episodes end with, and one for the steps on the way."""
-    groups: dict[tuple[Any, bool], list[float]] = {}
-    for step in seen.elements():
-        ended = step.terminated or step.truncated
-        label = dict(step.labels).get(key) if ended else None
-        groups.setdefault((label, label is not None and step.terminated), []).append(step.reward)
+
+    def kind(step: SeenStep) -> tuple[Any, bool]:
+        label = dict(step.labels).get(key) if step.terminated or step.truncated else None
+        return label, label is not None and step.terminated
+
+    kinds = _by_mean_reward(seen, kind)
     tiers: list[Any] = []
-    for label, ends in sorted(groups, key=lambda kind: (np.mean(groups[kind]), str(kind))):
+    for label, ends in kinds:
         if label is None:
             tiers.append({"name": "other steps"})
             continue
         name = label if isinstance(label, str) else f"{'not ' * (not label)}{key}"
-        name += ", cut off" * (not ends and (label, True) in groups)
+        name += ", cut off" * (not ends and (label, True) in kinds)
         ending = {"terminated": True} if ends else {"terminated": False, "truncated": True}
         tiers.append({"name": name, "info": {key: label}} | ending)
     return tiers
@@ -139,14 +150,8 @@ def table(seen: Counter[SeenStep], key: str = "tier") -> str:
 
 def propose(seen: Counter[SeenStep]) -> list[Any]:
     """Tiers that grade every step seen, in the order of their rewards."""
-    names = {step.tier for step in seen} - {None}
-    if len(names) > 1:
-
-        def mean_reward(name: str | None) -> tuple[float, str]:
-            steps = [step for step in seen.elements() if step.tier == name]
-            return sum(step.reward for step in steps) / len(steps), str(name)
-
-        order = sorted({step.tier for step in seen}, key=mean_reward)
+    if len({step.tier for step in seen} - {None}) > 1:
+        order = _by_mean_reward(seen, lambda step: step.tier)
         if None not in order:
             return order
         return [

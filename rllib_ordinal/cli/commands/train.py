@@ -86,12 +86,12 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
         import_algorithms()
         from rllib_ordinal.cli.experiment.plan import make_plan
         from rllib_ordinal.cli.search import cluster
-        from rllib_ordinal.cli.search.launch import launch, prepared
+        from rllib_ordinal.cli.search.launch import launch, prepare
 
         plans = [plan for plan in map(make_plan, experiments) if plan]
         cluster.check_resources(plans, args)
         raise_problems(experiment.tree for experiment in experiments)
-        runs = [(plan, *held.enter_context(prepared(plan, args))) for plan in plans]
+        runs = [prepare(plan, args, held) for plan in plans]
         if args.dry_run:
             print(*(plan.resolved() for plan in plans), sep="", end="")
             return 0
@@ -102,8 +102,8 @@ def train(path: Path | None, args: argparse.Namespace) -> int:
         prefix = "".join(f"PYTHONPATH={shlex.quote(os.path.relpath(f))} " for f in imports)
         worst = 0
         with cluster.session(args, imports):
-            for each in runs:
-                worst = max(worst, launch(*each, args, prefix, errors))
+            for trials, halt in runs:
+                worst = max(worst, launch(trials, halt, args, prefix, errors))
                 if worst > 128:  # a signal
                     break
         return worst

@@ -79,10 +79,8 @@ def load(path: Path | None, overrides: Sequence[Tree], name: str | None = None) 
         translate(tree)
     if name is not None:
         if len(trees) > 1 and name not in trees:
-            raise OrdinalError(
-                f"{path} has no experiment {name!r}, only {', '.join(trees)}."
-                + suggestion(name, trees)
-            )
+            known = f"{', '.join(trees)}.{suggestion(name, trees)}"
+            raise OrdinalError(f"{path} has no experiment {name!r}, only {known}")
         trees = {name: trees.get(name) or next(iter(trees.values()))}
     return [_experiment(key, tree, overrides, base) for key, tree in trees.items()]
 
@@ -126,10 +124,8 @@ def _location(given: str | None) -> str | None:
 def _read_yaml(path: Path) -> dict[str, Tree]:
     file, anchored = read_file(path)
     shape = "expected experiment names, each with its `run`, `env` and so on indented beneath"
-    if not is_section(file.values):
-        raise OrdinalError(f"{path}: {shape}.")
     trees = {}
-    for name, values in file.values.items():
+    for name, values in file.values.items() if is_section(file.values) else ():
         whole = has(values, ("run",)) and (has(values, ("env",)) or has(values, ("config", "env")))
         if name in anchored and not whole:  # only there for others to refer to
             continue

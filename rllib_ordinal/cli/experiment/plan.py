@@ -2,10 +2,11 @@
 
 import difflib
 import math
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
-from ray.rllib.algorithms import Algorithm
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS as STOCK
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.search.sample import Normal
@@ -61,7 +62,7 @@ class ExperimentPlan:
         if self.settings.reuse_actors and not self.ours:
             self.tree.refuse(("reuse_actors",), "RLlib's own algorithms cannot be reset for reuse.")
 
-    @property
+    @cached_property
     def folder(self) -> Folder:
         return Folder(self.settings.storage_path) / self.experiment.name
 
@@ -80,6 +81,9 @@ class ExperimentPlan:
             raise SettingsError(problems)
         return config | given
 
+    def config_object(self, choices: Choices) -> AlgorithmConfig:
+        return self.algorithm.get_default_config().update_from_dict(self.trial_config(choices))
+
     def rank(self, result: dict[str, Any]) -> float | None:
         """The metric in a flat result, negated where lower is better."""
         value = result.get(self.metric)
@@ -90,13 +94,13 @@ class ExperimentPlan:
         best = Bundle(checkpoint / checkpoints.BEST_POLICY, stored.INDEX)
         return best.open().index["score"] if not self.settings.metric and best.exists() else None
 
-    def require_fit(self, checkpoint: Folder, config: dict[str, Any]) -> None:
-        """Refuses a checkpoint that a trial with this config could not go on from."""
+    def require_fit(self, checkpoint: Folder, choices: Choices) -> None:
+        """Refuses a checkpoint that a trial with these choices could not go on from."""
         if checkpoint.size(checkpoints.INDEX) is None:
             raise OrdinalError(f"{checkpoint} is not a complete checkpoint folder.")
         if not self.ours:
             return stock.require_algorithm(checkpoint, self.algorithm)
-        spec = self.algorithm.get_default_config().update_from_dict(config).spec_from_env()
+        spec = self.config_object(choices).spec_from_env()
         now = dict(same_problem.description(spec))
         if spec.connectors:  # what they make of the space shows only in the trial
             del now["observation_space"]
@@ -136,12 +140,11 @@ class ExperimentPlan:
     def _check(self, choices: Choices, with_env: bool) -> None:
         known = None
         try:
-            config = self.trial_config(choices)
-            request = self.algorithm.default_resource_request(config)
+            request = self.algorithm.default_resource_request(self.trial_config(choices))
             if with_env:
-                known = self._result_keys(config)
+                known = self._result_keys(self.config_object(choices))
             self.requests.append(request.required_resources)
-            self._check_restore(config)
+            self._check_restore(choices)
         except SettingsError as error:
             self.tree.problems += [Problem(("config", *p.path), p.message) for p in error.problems]
         except OrdinalError as error:
@@ -151,20 +154,19 @@ class ExperimentPlan:
         if with_env:
             self._check_result_keys(applied(self.config, choices), known)
 
-    def _check_restore(self, config: dict[str, Any]) -> None:
+    def _check_restore(self, choices: Choices) -> None:
         try:
             if self.settings.restore:
-                self.require_fit(Folder(self.settings.restore), config)
+                self.require_fit(Folder(self.settings.restore), choices)
         except OrdinalError as error:
             self.tree.refuse(("restore",), str(error))
 
-    def _result_keys(self, config: dict[str, Any]) -> set[str]:
+    def _result_keys(self, config: AlgorithmConfig) -> set[str]:
         """Makes the environment once, so that its faults show now."""
-        built = self.algorithm.get_default_config().update_from_dict(config)
         if self.ours:
-            return built.result_keys()
-        if built.env is not None:
-            env = stock.creator(built.env)(EnvContext(built.env_config, worker_index=0))
+            return config.result_keys()
+        if config.env is not None:
+            env = stock.creator(config.env)(EnvContext(config.env_config, worker_index=0))
             if isinstance(env, gym.Env):
                 env.close()
         return result_keys.RLLIB_KEYS

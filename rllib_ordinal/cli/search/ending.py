@@ -23,26 +23,14 @@ from rllib_ordinal.cli.search.trial_records import TrialRecord, numbers
 from rllib_ordinal.cli.search.trials import describe
 from rllib_ordinal.credentials import scrubbed
 
-_FINALS_SHARE = 0.15  # of `time_budget_s`
 _QUIET_S = 10
 
 Measured = dict[str, tuple[float, int, int]]  # by trial: the metric, episodes, failed episodes
 
 
-def training_time(plan: ExperimentPlan) -> float | None:
-    """`time_budget_s`, less what is set aside for the finals."""
-    budget = plan.settings.time_budget_s
-    with_finals = plan.ours and plan.config.get("evaluation_interval", True)
-    return budget * (1 - _FINALS_SHARE) if budget and with_finals else budget
-
-
-def conclude(
-    plan: ExperimentPlan, trials: list[TrialRecord], prefix: str, halt: Halt, elapsed: float
-) -> None:
-    """`prefix` goes before the command that is printed. Training took `elapsed` seconds."""
+def conclude(plan: ExperimentPlan, trials: list[TrialRecord], prefix: str, halt: Halt) -> None:
+    """`prefix` goes before the command that is printed."""
     halt.require_held()
-    budget = plan.settings.time_budget_s or math.inf
-    seconds = max(budget - elapsed, _FINALS_SHARE * budget)
     ranked = [record for record in trial_records.best_first(trials) if record.result]
     if not ranked:
         return
@@ -52,12 +40,10 @@ def conclude(
     verdict: list[str] = []
     if found and not halt.signal:
         try:
-            measured, verdict = _finals(plan, standings.by_rank(found), by_id, halt, seconds)
+            measured, verdict = _finals(plan, standings.by_rank(found), by_id, halt)
         except Exception as error:  # the user's own code runs here, and training is safely stored
             halt.require_held()
-            print(
-                f"The final evaluation failed, so the policy is unchecked: {scrubbed(repr(error))}"
-            )
+            print("The final evaluation failed, so the policy is unchecked:", scrubbed(repr(error)))
     order = standings.best_first(plan.folder, found) if found else []  # as `load_policy` has it
     first = [by_id.pop(saved.trial_id) for saved in order]
     ranked = first + list(by_id.values())
@@ -81,19 +67,10 @@ def conclude(
 
 
 def _finals(
-    plan: ExperimentPlan,
-    order: list[Saved],
-    by_id: dict[str, TrialRecord],
-    halt: Halt,
-    seconds: float,
+    plan: ExperimentPlan, order: list[Saved], by_id: dict[str, TrialRecord], halt: Halt
 ) -> tuple[Measured, list[str]]:
     """Stores the order and the policies. Connectors, or a lack of evaluation, rule this out."""
-
-    def config(saved: Saved) -> Any:
-        given = plan.trial_config(by_id[saved.trial_id].choices)
-        return plan.algorithm.get_default_config().update_from_dict(given)
-
-    leader = config(order[0])
+    leader = plan.config_object(by_id[order[0].trial_id].choices)
     if not leader.evaluation_interval or compat.has_connectors(leader):
         return {}, []
 
@@ -106,24 +83,26 @@ def _finals(
 
     # Fresh episodes say nothing of a metric of training, or of the user's own.
     playable = plan.metric.startswith("evaluation/") and plan.metric in leader.result_keys()
-    entered = [finals.Finalist(s, config(s)) for s in order[: finals.FINALISTS if playable else 1]]
+    entered = [
+        finals.Finalist(saved, plan.config_object(by_id[saved.trial_id].choices))
+        for saved in order[: finals.FINALISTS if playable else 1]
+    ]
     steps = sum(saved.checkpoint.index["steps"] for saved in order)
     print("Playing off the best trials." if entered[1:] else "Checking the policy.", flush=True)
     omits_failures = plan.metric.startswith("evaluation/env_runners/episode_")
-    with closing(finals.Finals(entered, steps, seconds)) as held, _reporting(held):
+    with closing(finals.Finals(entered, steps, halt.time_for_finals())) as held, _reporting(held):
         placings = held.rank(rank if plan.settings.metric and playable else None, omits_failures)
         summary = held.check(placings[0].entrant)
     halt.require_held()
-    for placing in placings:
-        finals.store(placing)
-    order = [placing.finalist.saved for placing in placings] + order[len(placings) :]
-    standings.write_order(plan.folder, order)
     measured = {}
     for placing in placings:
+        finals.store(placing)
         if seen := placing.entrant.episodes:
             own = summarise(placing.entrant.criterion, seen)
             value = flat(own).get(plan.metric, math.nan)
             measured[placing.finalist.saved.trial_id] = value, own["episodes"], own["failed"]
+    placed = [placing.finalist.saved for placing in placings]
+    standings.write_order(plan.folder, placed + order[len(placed) :])
     heading = f"On {summary['episodes']:,} fresh episodes that had no part in choosing the policy:"
     return measured, [heading, *sentences(summary)]
 
@@ -154,10 +133,8 @@ def _table(plan: ExperimentPlan, ranked: list[TrialRecord], measured: Measured) 
     for record in ranked[:20]:
         noted = None if record.rank is None else sign * record.rank
         value, episodes, failed = measured.get(record.trial_id, (noted, 0, 0))
-        cells = [
-            f"{number(record.trial_id):>5}",
-            f"{'-' if value is None else f'{value:.6g}':>{width}}",
-        ]
+        shown = "-" if value is None else f"{value:.6g}"
+        cells = [f"{number(record.trial_id):>5}", f"{shown:>{width}}"]
         cells += [f"{episodes:>17,}"] * bool(measured) + [f"{failed:>7,}"] * failures
         print(*cells, f"{record.result.get(STEPS, 0):>9,.0f}", describe(record.choices), sep="  ")
 

@@ -1,36 +1,48 @@
 """Ends a run early without losing work, which Tune's own Ctrl-C and time budget both would."""
 
 import contextlib
+import math
 import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
 
+from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.result_keys import SECTIONS
 from rllib_ordinal.cli.experiment.tree import flatten
 from rllib_ordinal.errors import OrdinalError, suggestion
 
 PATIENCE = 10
+FINALS_SHARE = 0.15  # of `time_budget_s`
 
 
 class Halt(tune.Stopper, tune.Callback):
     """Once there is a reason, each running trial finishes its iteration, saves and stops."""
 
-    def __init__(self, time_budget_s: float | None, unconfirmed_keys: Collection[str]) -> None:
+    def __init__(self, plan: ExperimentPlan) -> None:
         self.reason: str | None = None
         self.signal = 0
         self.key_missing = False
-        self._unseen = set(unconfirmed_keys)
+        self._unseen = set(plan.unconfirmed)
         self._misses: Counter[tuple[str, str]] = Counter()  # by trial and key
         self._abandoned = False
-        self._budget = time_budget_s
-        self._deadline: float | None = None
+        self._budget = plan.settings.time_budget_s or math.inf
+        with_finals = plan.ours and plan.config.get("evaluation_interval", True)
+        self._for_training = self._budget * (1 - FINALS_SHARE if with_finals else 1)
+        self._started: float | None = None  # with the first trial
         self._awaited: set[str] | None = None
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started if self._started else 0.0
+
+    def time_for_finals(self) -> float:
+        return max(self._budget - self._elapsed, FINALS_SHARE * self._budget)
 
     def abandon(self) -> None:
         """Another command has taken the run over, so this one is to write no more of it."""
@@ -47,8 +59,7 @@ class Halt(tune.Stopper, tune.Callback):
         return self._awaited == set()
 
     def on_trial_start(self, **info: Any) -> None:
-        if self._budget and self._deadline is None:
-            self._deadline = time.monotonic() + self._budget
+        self._started = self._started or time.monotonic()
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
         """Results that go on lacking a key which could not be checked beforehand are a reason."""
@@ -66,7 +77,7 @@ class Halt(tune.Stopper, tune.Callback):
 
     def on_step_begin(self, trials: list[Trial], **info: Any) -> None:
         self.require_held()
-        if self._deadline and time.monotonic() > self._deadline:
+        if self._elapsed > self._for_training:
             self.reason = self.reason or "the time budget is spent."
         if self.signal and self._awaited is None:
             print("Saving after this iteration. Ctrl-C again leaves at once.", flush=True)

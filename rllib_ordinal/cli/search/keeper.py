@@ -9,7 +9,6 @@ from ray.tune.experiment import Trial
 
 from rllib_ordinal.algorithms.checkpoints import numbered
 from rllib_ordinal.algorithms.standings import RANKING
-from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.tree import lookup
 from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.resuming import LOGS
@@ -24,9 +23,9 @@ TRAINING_PER_SAVING = 20
 class Keeper(tune.Callback):
     """Saves by the clock, unless the user set a frequency. It must come after Tune's loggers."""
 
-    def __init__(self, plan: ExperimentPlan, trials: Trials, halt: Halt) -> None:
-        self._plan, self._trials, self._halt = plan, trials, halt
-        checkpoints = plan.settings.checkpoint_config
+    def __init__(self, trials: Trials, halt: Halt) -> None:
+        self._plan, self._trials, self._halt = trials.plan, trials, halt
+        checkpoints = trials.plan.settings.checkpoint_config
         self._timed = "checkpoint_frequency" not in checkpoints
         self._score = checkpoints.get("checkpoint_score_attribute")
         self._uncopied: set[Trial] = set()

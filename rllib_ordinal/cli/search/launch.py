@@ -3,9 +3,7 @@
 import argparse
 import os
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, TextIO
 
 import ray
@@ -17,13 +15,14 @@ from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.compat import swapped
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
-from rllib_ordinal.cli.search import cluster, trial_records
+from rllib_ordinal.cli.search import cluster
 from rllib_ordinal.cli.search.claim import claim
-from rllib_ordinal.cli.search.ending import conclude, training_time
+from rllib_ordinal.cli.search.ending import conclude
 from rllib_ordinal.cli.search.failures import cause
 from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.keeper import Keeper
 from rllib_ordinal.cli.search.progress import ProgressPrinter, number
+from rllib_ordinal.cli.search.trial_records import new_run, runs
 from rllib_ordinal.cli.search.trials import Trials
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
@@ -37,32 +36,21 @@ TUNE_SWITCHES = {
 }
 
 
-@contextmanager
-def prepared(plan: ExperimentPlan, args: argparse.Namespace) -> Iterator[tuple[Trials, Halt]]:
-    """The run to start or to resume, held against other commands. It needs no Ray."""
-    found = trial_records.runs(plan.folder) if args.resume else {}
-    run, halt = (
-        max(found, default=trial_records.new_run()),
-        Halt(training_time(plan), plan.unconfirmed),
-    )
-
-    with ExitStack() as held:
-        if not args.dry_run:
-            plan.folder.filesystem.create_dir(plan.folder.path)
-            held.enter_context(claim(plan.folder, run, halt.abandon))
-        yield Trials(plan, run), halt
+def prepare(plan: ExperimentPlan, args: argparse.Namespace, held: ExitStack) -> tuple[Trials, Halt]:
+    """The run to start or to resume, `held` against other commands. It needs no Ray."""
+    run = max(runs(plan.folder) if args.resume else [], default=new_run())
+    halt = Halt(plan)
+    if not args.dry_run:
+        plan.folder.filesystem.create_dir(plan.folder.path)
+        held.enter_context(claim(plan.folder, run, halt.abandon))
+    return Trials(plan, run), halt
 
 
 def launch(
-    plan: ExperimentPlan,
-    trials: Trials,
-    halt: Halt,
-    args: argparse.Namespace,
-    prefix: str,
-    errors: TextIO,
+    trials: Trials, halt: Halt, args: argparse.Namespace, prefix: str, errors: TextIO
 ) -> int:
     """Returns the exit status. `prefix` goes before the command that is printed at the end."""
-    settings = plan.settings
+    plan, settings = trials.plan, trials.plan.settings
     if args.resume and not trials.records:
         print(f"{plan.folder} has no run to resume, so a new one starts.")
     progress = ProgressPrinter(plan.trials)
@@ -79,12 +67,11 @@ def launch(
     sys.stdout.flush()
 
     callbacks = [JsonLoggerCallback(), CSVLoggerCallback(), *_wandb(args)]
-    callbacks += [halt, Keeper(plan, trials, halt), progress]
+    callbacks += [halt, Keeper(trials, halt), progress]
     storage = Folder(settings.storage_path)
     # PBT restores a trial from another's checkpoint, which must last until then.
     checkpoints = {"checkpoint_at_end": True, "num_to_keep": 6 if plan.mutations else 2}
     switches = {key: os.environ.get(key, value) for key, value in TUNE_SWITCHES.items()}
-    started = time.monotonic()
     try:
         with halt.on_signals(), swapped(os.environ, switches):
             tune.run(
@@ -106,7 +93,7 @@ def launch(
     except TuneError as error:
         raise OrdinalError(cause(RayError(error))) from None
 
-    conclude(plan, list(trials.records.values()), prefix, halt, time.monotonic() - started)
+    conclude(plan, list(trials.records.values()), prefix, halt)
     if halt.reason:
         print(f"Stopped early: {halt.reason} To go on, run the same command with --resume.")
     for text, failed in progress.failures.items():

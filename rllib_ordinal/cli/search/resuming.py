@@ -58,7 +58,7 @@ def take_up(record: TrialRecord, drawn: Choices, plan: ExperimentPlan) -> list[F
         if record.lost or max(saved) != newest.name:
             _go_back(record, newest)
         if plan.ours:
-            plan.require_fit(newest, plan.trial_config(record.choices))
+            plan.require_fit(newest, record.choices)
     record.rank = next((rank for rank in _ranks(record, complete, plan) if rank is not None), None)
     return complete
 

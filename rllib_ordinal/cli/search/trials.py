@@ -29,7 +29,7 @@ class Trials(SearchAlgorithm):
     """
 
     def __init__(self, plan: ExperimentPlan, run: str) -> None:
-        self._plan, self.run = plan, run
+        self.plan, self.run = plan, run
         earlier = map(TrialRecord.read, runs(plan.folder).get(run, []))
         self.records = {record.trial_id: record for record in earlier}
         self._seed = plan.settings.search_alg.get("seed", zlib.crc32(run.encode()))
@@ -41,25 +41,25 @@ class Trials(SearchAlgorithm):
 
     def is_done(self, record: TrialRecord) -> bool:
         """By today's stop conditions, so that raising them makes a finished run go on."""
-        stop = self._plan.settings.stop
+        stop = self.plan.settings.stop
         return record.pruned or any(record.result.get(k, math.nan) >= v for k, v in stop.items())
 
     @property
     def total_samples(self) -> int:
-        return self._plan.trials
+        return self.plan.trials
 
     def add_configurations(self, experiments: list[tune.Experiment]) -> None:
         self._spec, self._queue = experiments[0].spec, self._unfinished()
         self._live: set[str] = set()
         self._optuna = None
-        if self._plan.settings.uses_optuna:  # with the old seed, it would repeat itself
-            self._optuna = Optuna(self._plan.domains, self._seed + len(self.records))
+        if self.plan.settings.uses_optuna:  # with the old seed, it would repeat itself
+            self._optuna = Optuna(self.plan.domains, self._seed + len(self.records))
 
     def next_trial(self) -> Trial | None:
-        limit = self._plan.settings.max_concurrent_trials or math.inf
+        limit = self.plan.settings.max_concurrent_trials or math.inf
         if self._optuna:
             # The later Optuna is asked, the more it knows. One trial waits, for the autoscaler.
-            room = ray.cluster_resources().get("CPU", 0) // self._plan.requests[0].get("CPU", 1)
+            room = ray.cluster_resources().get("CPU", 0) // self.plan.requests[0].get("CPU", 1)
             limit = min(limit, room + 1)
         if len(self._live) >= limit:
             return None
@@ -75,13 +75,13 @@ class Trials(SearchAlgorithm):
             self._optuna.tell(trial_id, record.choices, None if error else record.rank)
 
     def _draws(self) -> Iterator[tuple[str, spaces.Choices]]:
-        plan = self._plan
+        plan = self.plan
         draws = spaces.draws(plan.config, plan.domains, abs(self._seed))
         for number, choices in zip(range(plan.trials), draws, strict=False):
             yield f"{self.run}_{number:05d}", choices
 
     def _unfinished(self) -> Iterator[TrialRecord]:
-        plan = self._plan
+        plan = self.plan
         for trial_id, choices in self._draws():
             if record := self.records.get(trial_id):
                 if self.is_done(record):
@@ -99,7 +99,7 @@ class Trials(SearchAlgorithm):
     def _trial(self, record: TrialRecord) -> Trial:
         name = record.folder.name
         shared = ("storage", "checkpoint_config", "log_to_file", "max_failures")
-        config = self._plan.trial_config(record.choices)
+        config = self.plan.trial_config(record.choices)
         if not record.ours:
             stock.share_env(config)
         trial = Trial(
@@ -107,11 +107,11 @@ class Trials(SearchAlgorithm):
             config=config,
             trial_id=record.trial_id,
             evaluated_params={"/".join(map(str, k)): v for k, v in record.choices.items()},
-            stopping_criterion=self._plan.settings.stop,
+            stopping_criterion=self.plan.settings.stop,
             trial_dirname_creator=lambda _: name,
             **{key: self._spec[key] for key in shared},
         )
-        if restore := self._plan.settings.restore:
+        if restore := self.plan.settings.restore:
             compat.start_from(trial, Folder(restore))
         resuming.resume(trial, record, self._checkpoints.get(record.trial_id, []))
         return trial
