@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -87,6 +88,11 @@ def test_train_evaluate_and_resume(rllib):
     table = rllib("evaluate 'my results/my lake' --episodes 10")
     assert "69.2% - 100.0%" in table  # 0.025 ** (1 / 10)
     assert "at least 74.1% of episodes end in 'goal'" in table  # 0.05 ** (1 / 10)
+
+    # Tune's stored snapshots open only while the class that they name stays where it was.
+    (snapshot,) = trial.parent.glob("experiment_state*")
+    stopper = bytes.fromhex(json.loads(snapshot.read_text())["runner_data"]["_stopper"]["value"])
+    assert re.findall(rb"rllib_ordinal[\w.]*|Halt", stopper) == [b"rllib_ordinal.cli.halt", b"Halt"]
 
     assert "steps" not in rllib(f"{train} --resume")  # it is finished
     # As a kill leaves it: the last checkpoint unfinished, a torn log, Tune's snapshot cut short.

@@ -1,6 +1,7 @@
 """Tune's schedulers, from their entry in an experiment."""
 
 import inspect
+from typing import Any
 
 from ray.tune import schedulers
 from ray.tune.search.sample import Categorical
@@ -49,7 +50,7 @@ def make_scheduler(
     parameters = inspect.signature(SCHEDULERS[name]).parameters
     kinds = {key: parameter.annotation for key, parameter in parameters.items()}
     defaults = {"time_attr": "training_iteration", "metric": metric, "mode": settings.mode}
-    options = {key: value for key, value in defaults.items() if key in kinds}
+    options: dict[str, Any] = {key: value for key, value in defaults.items() if key in kinds}
     options |= typed(given, kinds, tree.problems, ("scheduler",))
     if "max_t" in parameters and options["time_attr"] in settings.stop:
         options.setdefault("max_t", settings.stop[options["time_attr"]])

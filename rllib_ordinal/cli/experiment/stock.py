@@ -70,7 +70,7 @@ def checked(
 
 
 @functools.cache
-def _kinds(algorithm: type[Algorithm]) -> dict[str, Any]:
+def _kinds(algorithm: Any) -> dict[str, Any]:
     """Each setting's type, from the builder method that sets it and from its default."""
     config = algorithm.get_default_config()
     annotations = {

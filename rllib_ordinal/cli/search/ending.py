@@ -16,8 +16,8 @@ from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.result_keys import STEPS
 from rllib_ordinal.cli.experiment.tree import applied, flatten
 from rllib_ordinal.cli.experiment.yaml_file import dump
+from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.search import trial_records
-from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.progress import number
 from rllib_ordinal.cli.search.trial_records import TrialRecord, numbers
 from rllib_ordinal.cli.search.trials import describe

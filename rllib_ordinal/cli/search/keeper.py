@@ -10,7 +10,7 @@ from ray.tune.experiment import Trial
 from rllib_ordinal.algorithms.checkpoints import numbered
 from rllib_ordinal.algorithms.standings import RANKING
 from rllib_ordinal.cli.experiment.tree import lookup
-from rllib_ordinal.cli.search.halt import Halt
+from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.search.resuming import LOGS
 from rllib_ordinal.cli.search.trial_records import TrialRecord, checksums, numbers
 from rllib_ordinal.cli.search.trials import Trials

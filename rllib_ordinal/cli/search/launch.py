@@ -15,11 +15,11 @@ from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback
 from rllib_ordinal import credentials
 from rllib_ordinal.algorithms.compat import swapped
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
+from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.search import cluster
 from rllib_ordinal.cli.search.claim import claim
 from rllib_ordinal.cli.search.ending import conclude
 from rllib_ordinal.cli.search.failures import cause
-from rllib_ordinal.cli.search.halt import Halt
 from rllib_ordinal.cli.search.keeper import Keeper
 from rllib_ordinal.cli.search.progress import ProgressPrinter, number
 from rllib_ordinal.cli.search.trial_records import new_run, runs

@@ -1,4 +1,7 @@
-"""Ends a run early without losing work, which Tune's own Ctrl-C and time budget both would."""
+"""Ends a run early without losing work, which Tune's own Ctrl-C and time budget both would.
+
+Tune's stored experiment state names `rllib_ordinal.cli.halt.Halt`, so the class must stay here.
+"""
 
 import contextlib
 import math
