@@ -4,8 +4,8 @@ import math
 import numpy as np
 import pytest
 
-from rllib_ordinal.analysis.bounds import beats, interval, lower_bound, tail_bounds
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.evaluation.bounds import beats, interval, lower_bound, tail_bounds
 
 
 def binomial(trials, chance):

@@ -147,7 +147,7 @@ def test_baselines_see_the_plain_environment_and_keep_to_its_masks():
 
 @pytest.mark.parametrize("own, other", [(0.99, 0.9), (0.5, 0.5), (0.05, 0.3)])
 def test_the_interval_on_a_gain_covers_it(own, other):
-    from rllib_ordinal.analysis.bounds import gain
+    from rllib_ordinal.evaluation.bounds import gain
 
     covered = sum(
         binom.pmf(a, 20, own) * binom.pmf(b, 10, other)
@@ -191,3 +191,18 @@ def test_low_quantiles_have_room_in_the_report(monkeypatch):
     outcomes = play([gambler([[0.2, 0.8]], quantile=0.05)], 20, 0)
     [axes] = figures.staircases({"run": outcomes}).axes
     assert (axes.transData - axes.transAxes).transform((0.1, 0))[0] > 0.4
+
+
+def test_an_error_is_the_environments_by_where_it_was_raised_and_not_by_a_name():
+    def reset(**_):
+        raise KeyError("in a callback")
+
+    with pytest.raises(KeyError, match="in a callback"):
+        build("QQLearning", env=Gamble, callbacks_on_episode_end=reset).evaluate()
+
+    class Refusing(Cue):
+        def step(self, action):
+            raise OrdinalError("for the user to mend")
+
+    with pytest.raises(OrdinalError, match="to mend"):  # through RLlib's loop, and not retried
+        build("QQLearning", env=Refusing, callbacks_on_episode_end=lambda **_: None).train()

@@ -8,6 +8,8 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from rllib_ordinal import names
+from rllib_ordinal.agent.settings import AlgorithmSettings
+from rllib_ordinal.criteria.quantile import QuantileSettings
 from rllib_ordinal.envs.factory import apply_wrappers
 from rllib_ordinal.envs.member import Member, unbatch
 from rllib_ordinal.envs.ordinal_reward import declared_tiers
@@ -17,9 +19,9 @@ from rllib_ordinal.models.observations import MASK_KEY, Observations
 from rllib_ordinal.tiers import ReturnTiers, Tiers, Unranked, parse_tiers
 
 
-def tiers_of(settings: Any, env: Any) -> Tiers:
+def tiers_of(settings: AlgorithmSettings, env: Any) -> Tiers:
     """How the steps of `env` are graded."""
-    if getattr(settings, "return_tiers", None) is not None:
+    if isinstance(settings, QuantileSettings) and settings.return_tiers is not None:
         return ReturnTiers(settings.return_tiers)
     spec = declared_tiers(env) if settings.tiers is None else settings.tiers
     if spec is None and not settings.criterion_class.needs_tiers:
@@ -32,7 +34,7 @@ class AgentSpec:
     """The settings, and what was learned from a look at the environment."""
 
     algorithm: str
-    settings: Any
+    settings: AlgorithmSettings
     tier_names: list[str]
     view: View
     observation_space: gym.Space
@@ -47,7 +49,9 @@ class AgentSpec:
     """How steps are graded, for learners. A stored policy does not keep it."""
 
     @classmethod
-    def from_env(cls, algorithm: str, settings: Any, made: Any, **source: Any) -> "AgentSpec":
+    def from_env(
+        cls, algorithm: str, settings: AlgorithmSettings, made: Any, **source: Any
+    ) -> "AgentSpec":
         """Looks at an environment that was `made` for this, and closes it."""
         try:
             env = made

@@ -181,7 +181,8 @@ class ColumnRunner(SingleAgentEnvRunner):
     def _play(self, count: int, rng: np.random.Generator, at_random: bool) -> Episodes:
         if at_random or not self._episodes:
             return play(self.module.agent, self.pool, count, rng, at_random=at_random)
-        played, reader = [], EpisodeReader(self.module.agent, self.pool.tiers)
+        played: list[Episodes] = []
+        reader = EpisodeReader(self.module.agent, self.pool.tiers)
         for seed in streams.seeds(rng, count):
             compat.restart_episodes(self, seed)
             try:

@@ -12,7 +12,7 @@ from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.analysis.baselines import RANDOM, Steered, beside, name_of
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.credentials import scrubbed
-from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.evaluation.arena import Arena
@@ -22,10 +22,6 @@ from rllib_ordinal.rollout.factory import make_pool
 logger = logging.getLogger(__name__)
 _ENVS = 16
 _RANDOM_STEPS = 100_000  # random play may wander for far longer than the policy takes
-
-
-def default_episodes(criterion: Criterion) -> int:
-    return episodes_needed(criterion) if criterion.promise() else 100
 
 
 def assess(
@@ -38,7 +34,8 @@ def assess(
     baselines: Sequence[Any],
 ) -> dict[str, Any]:
     """`mode` is how environments are vectorised. With None, `make_env` lends the only one."""
-    count = default_episodes(agent.criterion) if count is None else count
+    if count is None:
+        count = episodes_needed(agent.criterion) if agent.criterion.promise() else 100
     if count < 1:
         raise OrdinalError(f"episodes must be at least 1, not {count}.")
     if not isinstance(baselines, list | tuple):

@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from rllib_ordinal.analysis.bounds import gain
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.envs.view import Tracked
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.evaluation.bounds import gain
 from rllib_ordinal.evaluation.comparison import Difference, Z, compare, difference
 from rllib_ordinal.models.observations import MASK_KEY
 from rllib_ordinal.tiers import or_better
@@ -93,22 +94,6 @@ def name_of(baseline: Any) -> str:
     raise OrdinalError(f'A baseline is "random", a function or a loaded policy, not {baseline!r}.')
 
 
-class _Tap(gym.Wrapper):
-    """Keeps what the plain environment gave last, whatever is wrapped around this."""
-
-    last: Any
-
-    def reset(self, **options: Any) -> Any:
-        self.last = self.env.reset(**options)
-        self.steps, self.total = 0, 0.0
-        return self.last
-
-    def step(self, action: Any) -> Any:
-        self.last = self.env.step(action)
-        self.steps, self.total = self.steps + 1, self.total + float(self.last[1])
-        return self.last
-
-
 class Steered(gym.Wrapper):
     """A plain environment in which `baseline` acts, whatever action is given.
 
@@ -119,34 +104,33 @@ class Steered(gym.Wrapper):
         if not isinstance(env, gym.Env):
             raise OrdinalError("Only random play can be the baseline in a vector env.")
         super().__init__(env)
-        self._name, self._tap = name_of(baseline), _Tap(env)
-        self._seen: Any = self._tap
+        self._name, self._plain = name_of(baseline), Tracked(env)
+        self._seen: Any = self._plain
         self._act: Callable[..., Any] = baseline
         self._asked: set[str] = set()
         if hasattr(baseline, "compute_single_action"):
-            self._seen, self._act = baseline.wrap(self._tap), baseline.compute_single_action
+            self._seen, self._act = baseline.wrap(self._plain), baseline.compute_single_action
         else:
             self._asked = set(inspect.signature(baseline).parameters)
 
     def reset(self, **options: Any) -> Any:
         self._observation, _ = self._seen.reset(**options)
-        return self._tap.last
+        return self._plain.last_result
 
     def step(self, action: Any) -> Any:
-        tap, before = self._tap, self._tap.total
-        mask = tap.last[-1].get(MASK_KEY)
-        known = {MASK_KEY: mask, "step": tap.steps, "episode_return": tap.total}
+        plain, space = self._plain, self._seen.action_space
+        steps, before = plain.steps_so_far, plain.return_so_far
+        mask = plain.last_result[-1].get(MASK_KEY)
+        known = {MASK_KEY: mask, "step": steps, "episode_return": before}
+        asked = {key: known[key] for key in known.keys() & self._asked}
         try:
-            action = self._act(
-                self._observation, **{k: known[k] for k in known.keys() & self._asked}
-            )
-            legal = self._seen.action_space.contains(action)
+            legal = space.contains(action := self._act(self._observation, **asked))
         except Exception as error:  # not the environment's failure, so not to be counted as one
             raise OrdinalError(f"The baseline {self._name} raised {error!r}.") from error
         if not legal:
-            space = self._seen.action_space
             raise OrdinalError(f"The baseline {self._name} gave {action!r}, outside {space}.")
-        steps = tap.steps
         self._observation, *_ = self._seen.step(action)
-        observation, reward, *rest = tap.last
-        return observation, reward if tap.steps == steps + 1 else tap.total - before, *rest
+        observation, reward, *rest = plain.last_result
+        if plain.steps_so_far != steps + 1:  # the baseline's own wrappers skip frames
+            reward = plain.return_so_far - before
+        return observation, reward, *rest

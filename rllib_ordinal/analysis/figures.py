@@ -14,9 +14,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from rllib_ordinal.analysis.bounds import interval
 from rllib_ordinal.analysis.outcomes import QUANTILES, Outcomes
 from rllib_ordinal.analysis.runs import Variant
+from rllib_ordinal.evaluation.bounds import interval
 
 WIDTH = 9.0
 INK = "#39424e"

@@ -39,7 +39,7 @@ class Stage:
         return np.arange(len(actions)) * self.legal.shape[1] + actions
 
 
-class _Steps(NamedTuple):
+class _Transitions(NamedTuple):
     """Every transition out of some situations."""
 
     row: np.ndarray
@@ -88,7 +88,7 @@ class Model:
         self._offsets = np.searchsorted(table[:, 0], np.arange(len(env.P) + 1))
         self._table = table[:, 1:].T
 
-    def _steps(self, situations: np.ndarray) -> _Steps:
+    def _steps(self, situations: np.ndarray) -> _Transitions:
         states = situations.real.astype(np.int64)
         counts = np.diff(self._offsets)[states]
         self._size += counts.sum()
@@ -102,7 +102,7 @@ class Model:
         action, chance, following, reward, terminated = self._table[:, index]
         total = situations.imag[source] + reward if self.by_return else 0.0
         row = source * self._legal.shape[1] + action.astype(np.int64)
-        return _Steps(row, chance, reward, terminated > 0, following + 1j * total)
+        return _Transitions(row, chance, reward, terminated > 0, following + 1j * total)
 
     def _closure(self, frontier: np.ndarray) -> np.ndarray:
         """Every situation that these lead to, sorted."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rllib_ordinal.analysis.baselines import pooled
-from rllib_ordinal.analysis.bounds import tail_bounds
 from rllib_ordinal.analysis.summary import meetings
+from rllib_ordinal.evaluation.bounds import tail_bounds
 from rllib_ordinal.tiers import or_better, quantile_tier
 
 QUANTILES = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])

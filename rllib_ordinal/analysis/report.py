@@ -9,11 +9,17 @@ import numpy as np
 
 from rllib_ordinal.analysis import figures
 from rllib_ordinal.analysis.baselines import gains
-from rllib_ordinal.analysis.bounds import beats, interval, tail_bounds
 from rllib_ordinal.analysis.outcomes import Outcomes
 from rllib_ordinal.analysis.page import Page
 from rllib_ordinal.analysis.runs import Variant
-from rllib_ordinal.analysis.verdict import at_least, on_avoided, on_baseline, on_quantile, points
+from rllib_ordinal.analysis.verdict import (
+    on_avoided,
+    on_baseline,
+    on_quantile,
+    points,
+    rounded_down,
+)
+from rllib_ordinal.evaluation.bounds import beats, interval, tail_bounds
 
 
 def build_report(
@@ -148,7 +154,7 @@ def _quantiles(page: Page, played: Mapping[str, Outcomes]) -> None:
     rows = []
     for name, run in played.items():
         assert run.quantile is not None
-        chance = at_least(tail_bounds(run.counts)[run.target])
+        chance = rounded_down(tail_bounds(run.counts)[run.target])
         promise = f"“{run.tier_names[run.target]}” or better in at least {chance} of episodes"
         asked = f"{100 * (1 - run.quantile):g}% ({run.side} τ = {run.quantile:g})"
         verdict = on_quantile(run.tier_names, run.counts, run.target, run.quantile, run.side)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.analysis.bounds import lower_bound, tail_bounds
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.criteria.ranking import avoiding, failed
+from rllib_ordinal.evaluation.bounds import lower_bound, tail_bounds
 from rllib_ordinal.evaluation.comparison import score
 from rllib_ordinal.tiers import or_better, quantile_tier
 from rllib_ordinal.training.progress import episode_statistics, frequencies

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 from rllib_ordinal.analysis.baselines import RANDOM_NAME, RISK_UNDECIDED, TELLING
-from rllib_ordinal.analysis.bounds import interval, lower_bound, tail_bounds
 from rllib_ordinal.analysis.summary import CONFIDENCE
+from rllib_ordinal.evaluation.bounds import interval, lower_bound, tail_bounds
 from rllib_ordinal.tiers import quantile_tier
 
 _MOST_ADVISED = 100_000
 
 
-def at_least(chance: float) -> str:
+def rounded_down(chance: float) -> str:
     return f"{math.floor(chance * 1000) / 1000:.1%}"
 
 
@@ -31,7 +31,7 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         capped = ", or are there when they are cut off" * bool(summary["capped"])
         lines.append(
             f"Guarantee: with {promise['confidence']:.0%} confidence, at least "
-            f"{at_least(promise['chance'])} of episodes end in {names[promise['tier']]!r} or "
+            f"{rounded_down(promise['chance'])} of episodes end in {names[promise['tier']]!r} or "
             f"better{capped}."
         )
     if "quantile" in summary:

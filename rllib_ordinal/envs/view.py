@@ -68,7 +68,25 @@ class View:
         return Viewed(env, self, actions, reports_return) if self.keys else env
 
 
-class Viewed(gym.Wrapper):
+class Tracked(gym.Wrapper):
+    """Keeps an episode's steps and return so far, and what `reset` or `step` gave last."""
+
+    last_result: Any
+    steps_so_far, return_so_far = 0, 0.0
+
+    def reset(self, **arguments: Any) -> Any:
+        self.last_result = self.env.reset(**arguments)
+        self.steps_so_far, self.return_so_far = 0, 0.0
+        return self.last_result
+
+    def step(self, action: Any) -> Any:
+        self.last_result = self.env.step(action)
+        self.steps_so_far += 1
+        self.return_so_far += float(self.last_result[1])
+        return self.last_result
+
+
+class Viewed(Tracked):
     """Observations become a Dict with the `View`'s keys. Rewards and `info` stay as they are.
 
     With `reports_return`, an episode's last `info` also holds the return, for `ReturnTiers`.
@@ -85,28 +103,24 @@ class Viewed(gym.Wrapper):
         self.observation_space = spaces.Dict(
             {OBSERVATION_KEY: env.observation_space} | {key: added[key] for key in view.keys}
         )
-        self._steps, self._return = 0, 0.0
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**arguments)
-        self._steps, self._return = 0, 0.0
+        observation, info = super().reset(**arguments)
         return self._see(observation, info, False), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._steps += 1
-        self._return += float(reward)
+        observation, reward, terminated, truncated, info = super().step(action)
         ended = terminated or truncated
         if ended and self._reports_return:
-            info = {**info, RETURN_KEY: self._return}
+            info = {**info, RETURN_KEY: self.return_so_far}
         return self._see(observation, info, ended), reward, terminated, truncated, info
 
     def _see(self, observation: Any, info: Mapping, ended: bool) -> dict[str, Any]:
         view, seen = self._view, {OBSERVATION_KEY: observation}
         if view.step_limit:
-            seen[STEP_KEY] = np.array(min(self._steps, view.step_limit))
+            seen[STEP_KEY] = np.array(min(self.steps_so_far, view.step_limit))
         if view.tracks_return:
-            seen[RETURN_KEY] = np.array(self._return)
+            seen[RETURN_KEY] = np.array(self.return_so_far)
         if view.info_mask:
             mask = info.get(MASK_KEY)
             if mask is None and not ended:

@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
 
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.criteria.numeric import Numeric
 from rllib_ordinal.criteria.ranking import RankedByQuantile, RankedBySuperiority, avoiding, failed
+from rllib_ordinal.evaluation.bounds import lower_bound
 
 Z = 1.96  # standard errors, for 95% confidence
 _RESOLUTION = 0.001  # of a risk: no number of episodes shows that two are exactly equal
@@ -69,12 +69,9 @@ def _safety_first(
 def _no_riskier(own: np.ndarray, other: np.ndarray, tolerance: float) -> bool:
     """By the episodes themselves, and by a 95% bound on the excess (Newcombe's, one-sided)."""
 
-    def slack(events: np.ndarray) -> float:
-        count = int(events.sum())
-        return events.mean() - betaincinv(count, len(events) - count + 1, 0.05) if count else 0.0
-
     excess = float(own.mean() - other.mean()) - tolerance
-    return excess <= 0 and excess + math.hypot(slack(~own), slack(other)) <= _RESOLUTION
+    slack = [each.mean() - lower_bound(int(each.sum()), len(each)) for each in (~own, other)]
+    return excess <= 0 and excess + math.hypot(*slack) <= _RESOLUTION
 
 
 def difference(own: np.ndarray, other: np.ndarray) -> Difference:

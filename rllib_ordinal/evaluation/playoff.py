@@ -62,13 +62,11 @@ def play_off(
 
 def _in_order(field: list[Entrant], metric: Metric, omits_failures: bool) -> list[Entrant]:
     """By duels won, as a run picks among its own policies; by score where the questions differ."""
-    wins = dict.fromkeys(field, 0)
-    if len({_question(entrant.criterion) for entrant in field}) == 1:
-        for one, other in combinations(field, 2):
-            if lead := compare(field[0].criterion, one.seen, other.seen).lead:
-                wins[one if lead > 0 else other] += 1
-    outlasted = dict.fromkeys(field, 0)
+    wins, outlasted = dict.fromkeys(field, 0), dict.fromkeys(field, 0)
+    comparable = len({_question(entrant.criterion) for entrant in field}) == 1
     for one, other in combinations(field, 2):
+        if comparable and (lead := compare(field[0].criterion, one.seen, other.seen).lead):
+            wins[one if lead > 0 else other] += 1
         if omits_failures and (finished := reliability(one.seen, other.seen)).shown:
             outlasted[other if finished.lead > 0 else one] += 1
     return sorted(

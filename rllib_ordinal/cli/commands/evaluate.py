@@ -138,8 +138,8 @@ def _make_env(policy: Any, args: argparse.Namespace) -> Any:
 
 
 def describe(result: dict[str, Any]) -> str:
-    from rllib_ordinal.analysis.bounds import interval
     from rllib_ordinal.analysis.verdict import sentences
+    from rllib_ordinal.evaluation.bounds import interval
 
     episodes = result["episodes"]
     lines = [f"Policy: {result['source']}", f"{episodes:,} greedy episodes"]
