@@ -10,6 +10,7 @@ import pytest
 # addresses where it runs.
 _home = tempfile.TemporaryDirectory(prefix="ordinal-home-", ignore_cleanup_errors=True)
 Path(_home.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+_modules = tempfile.TemporaryDirectory(prefix="ordinal-modules-", ignore_cleanup_errors=True)
 os.environ.update(
     HOME=_home.name,
     RAY_USAGE_STATS_ENABLED="0",
@@ -21,9 +22,16 @@ os.environ.update(
     SDL_VIDEODRIVER="dummy",
     SDL_AUDIODRIVER="dummy",
     PYTHONPATH=os.pathsep.join(
-        filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+        filter(None, [str(Path(__file__).parent), _modules.name, os.environ.get("PYTHONPATH")])
     ),
 )
+
+
+@pytest.fixture
+def importable(monkeypatch):
+    """Works in a folder whose modules the shared Ray's workers can import too."""
+    monkeypatch.chdir(_modules.name)
+    monkeypatch.syspath_prepend(_modules.name)
 
 
 @pytest.fixture
