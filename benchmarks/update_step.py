@@ -40,7 +40,8 @@ def rate(step: Callable[[], object], device: torch.device) -> float:
 def update(width: int, batch: int, device: torch.device) -> Callable[[], object]:
     shape = {"model_config": {"fcnet_hiddens": [width] * 2}, "train_batch_size_per_learner": batch}
     run = LocalRun("OrdinalDQN", "CartPole-v1", tiers=CARTPOLE, **shape)
-    run.agent.to(device)
+    run.agent.model.to(device)
+    run.agent.averaged.to(device)
     learner, rng = make_trainer(run.agent).learner, np.random.default_rng(0)
     count = batch * minibatches(device)
     actions = rng.integers(2, size=(2, count))

@@ -8,10 +8,12 @@ import numpy as np
 from rllib_ordinal import streams
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.arrays import Array, to_numpy
+from rllib_ordinal.criteria.quantile import QuantileSettings
 from rllib_ordinal.models.actions import Actions
 from rllib_ordinal.models.fused import FusedNetwork
 from rllib_ordinal.models.observations import STEP_KEY, Observations, Packed
 from rllib_ordinal.models.table import ReturnTable, Table
+from rllib_ordinal.settings import NetworkSettings, TableSettings
 from rllib_ordinal.tiers import RETURN_KEY
 
 
@@ -35,31 +37,26 @@ class Agent:
             plain=added,
             mask_informs=not (settings.tabular or view.info_mask),
         )
-        basis = (self.observations, self.actions.count, self.criterion, settings)
+        basis = (self.observations, self.actions.count, self.criterion)
         self.model: Any
         self.averaged: Any
-        if settings.tabular:
+        if isinstance(settings, TableSettings):
             table = ReturnTable if view.tracks_return else Table
-            self.model = self.averaged = table(*basis, added, view.step_limit)
+            self.model = self.averaged = table(*basis, settings, added, view.step_limit)
             return
         ranges: dict[tuple, tuple] = {(STEP_KEY,): (0, view.step_limit)} if view.step_limit else {}
-        if view.tracks_return:
-            low, high = min(0, settings.return_tiers[0]), max(0, settings.return_tiers[-1])
+        if isinstance(settings, QuantileSettings) and (cuts := settings.return_tiers):
+            low, high = min(0, cuts[0]), max(0, cuts[-1])
             ranges[(RETURN_KEY,)] = (low, high) if low < high else (-1, 1)
-        self.model = FusedNetwork(
-            *basis, ranges, streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)[0]
-        )
+        assert isinstance(settings, NetworkSettings)
+        [seed] = streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)
+        self.model = FusedNetwork(*basis, settings, ranges, seed)
         self.averaged = self.model.twin() if settings.weight_averaging else self.model
 
     @property
     def needs_clock(self) -> bool:
         """Whether it must be told the steps elapsed, which its observations do not hold."""
         return bool(self.model.horizon) and not self.spec.view.step_limit
-
-    def to(self, device: Any) -> None:
-        if not self.spec.settings.tabular:
-            self.model.to(device)
-            self.averaged.to(device)
 
     def check(self, packed: Packed, matters: Callable[[int], bool] = lambda row: True) -> None:
         """Refuses an observation that a table has no state for."""
