@@ -256,5 +256,5 @@ def test_the_cause_is_the_last_error_and_the_users_last_line():
     assert cause(remote(remote(ValueError("two\nlines")))) == f"ValueError: two\nlines{place}"
     assert cause(remote(OrdinalError("Mend it."))) == f"Mend it.{place}"
     for wordless in (remote(RuntimeError()), ray.exceptions.ActorDiedError(remote(KeyError()))):
-        assert cause(wordless).endswith(f"\nValueError: two\nlines{place}")
-        assert "File" not in cause(wordless)
+        assert cause(wordless).endswith(f"ValueError: two\nlines{place}")
+        assert "File" not in cause(wordless) and "pid=" not in cause(wordless)

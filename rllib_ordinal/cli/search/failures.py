@@ -12,6 +12,7 @@ from ray.tune.experiment import Trial
 from rllib_ordinal.errors import OrdinalError
 
 _FRAME = re.compile(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', re.M)
+_DECORATION = re.compile(r"^(\x1b.*|[ ~^]*)\n|\x1b.*", re.M)  # Ray's coloured headings, carets and gaps
 _LIBRARIES = (*map(sysconfig.get_path, ["purelib", "stdlib"]), str(Path(__file__).parents[2]))
 
 
@@ -32,7 +33,7 @@ def cause(error: BaseException) -> str:
     elif raised.args and not isinstance(raised, RayError):
         message = "".join(traceback.format_exception_only(raised))
     else:  # an actor that died, or RLlib's bare `raise RuntimeError from error`: Ray's own account
-        message = _FRAME.sub("", str(error))
+        message = _DECORATION.sub("", _FRAME.sub("", str(error)))
     frames = _FRAME.findall(str(error))  # a traceback does not travel as an object
     own = [at for at in frames if not at[0].startswith((*_LIBRARIES, "python/ray", "<"))]
     return message.strip() + "".join(f"\n  at {file}:{line}" for file, line in own[-1:])
