@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -97,13 +98,8 @@ def stand_ins(settings: Mapping[str, Any]) -> list[str]:
 
 def without_tags(value: Any) -> Any:
     """A copy in which references to written-out secrets name only their variable."""
-
-    def untag(text: Any, path: tuple[Any, ...]) -> Any:
-        if not isinstance(text, str):
-            return text
-        return _REFERENCE.sub(lambda each: f"${{{each[1]}}}" if each[2] else each[0], text)
-
-    return _mapped(value, untag)
+    untag = partial(_REFERENCE.sub, lambda each: f"${{{each[1]}}}" if each[2] else each[0])
+    return _texts_changed(value, untag)
 
 
 def scrubbed(text: str) -> str:
@@ -121,20 +117,16 @@ def scrubbed(text: str) -> str:
 @contextmanager
 def scrubbing() -> Iterator[None]:
     """Takes the secrets out of an error's messages, which end up in logs."""
-
-    def scrub(text: Any, path: tuple[Any, ...]) -> Any:
-        return scrubbed(text) if isinstance(text, str) else text
-
     try:
         yield
     except Exception as raised:
         waiting: list[Any] = [raised]
         for error in waiting:
-            error.args = _mapped(error.args, scrub)
-            vars(error).update(_mapped(vars(error), scrub))  # notes among them
+            error.args = _texts_changed(error.args, scrubbed)
+            vars(error).update(_texts_changed(vars(error), scrubbed))  # notes among them
             for field in ("filename", "strerror") if isinstance(error, OSError) else ():
                 if text := getattr(error, field):
-                    setattr(error, field, scrub(text, ()))
+                    setattr(error, field, _texts_changed(text, scrubbed))
             waiting += {error.__cause__, error.__context__} - {None, *waiting}
         raise
 
@@ -258,6 +250,10 @@ def _mapped(value: Any, change: Callable[[Any, tuple[Any, ...]], Any], path: tup
         value.update(new)
         return value
     return getattr(value, "_make", type(value))(new.values())
+
+
+def _texts_changed(value: Any, change: Callable[[str], str]) -> Any:
+    return _mapped(value, lambda leaf, _: change(leaf) if isinstance(leaf, str) else leaf)
 
 
 def _leaves(value: Any) -> list[tuple[Any, tuple[Any, ...]]]:

@@ -13,9 +13,9 @@ from pathlib import Path
 import imageio.v2 as imageio
 import psutil
 import pytest
+from ray.tune.utils import flatten_dict
 
 from rllib_ordinal.cli.experiment import result_keys
-from rllib_ordinal.cli.experiment.tree import flatten
 from rllib_ordinal.cli.experiment.yaml_file import read_flag
 from rllib_ordinal.cli.main import main
 
@@ -169,7 +169,7 @@ def test_a_stock_algorithm_trains_and_a_key_that_never_comes_ends_it(rllib):
     out = rllib(f"train -a PPO -e CartPole-v1 -c '{config}' -s '{stop}' --storage-path out", 1)
     assert "Did you mean 'learners/default_policy/entropy'?" in out
     (trial,) = trials("out/default")
-    reported = flatten(results(trial)[-1])
+    reported = flatten_dict(results(trial)[-1])
     assert reported.keys() >= result_keys.RLLIB_KEYS | result_keys.TUNE_KEYS
     # An encoder of 4 x 7 + 7 for each of the policy and the value, and heads of 16 and 8.
     assert results(trial)[0]["learners"]["default_policy"]["num_trainable_parameters"] == 94

@@ -14,10 +14,10 @@ from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.utils import flatten_dict
 
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.result_keys import SECTIONS
-from rllib_ordinal.cli.experiment.tree import flatten
 from rllib_ordinal.errors import OrdinalError, suggestion
 
 PATIENCE = 10
@@ -66,7 +66,7 @@ class Halt(tune.Stopper, tune.Callback):
 
     def on_trial_result(self, trial: Trial, result: dict[str, Any], **info: Any) -> None:
         """Results that go on lacking a key which could not be checked beforehand are a reason."""
-        present = flatten(result).keys() if self._unseen else set[str]()
+        present = flatten_dict(result).keys() if self._unseen else set[str]()
         self._unseen -= present
         for key in self._unseen:
             section = key.partition("/")[0]

@@ -34,11 +34,6 @@ def leaves(value: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
         yield path, value
 
 
-def flatten(result: dict[str, Any]) -> dict[str, Any]:
-    """Under Tune's `a/b` keys."""
-    return {"/".join(map(str, path)): value for path, value in leaves(result)}
-
-
 def dotted(path: Keys) -> str:
     return ".".join(map(str, path))
 

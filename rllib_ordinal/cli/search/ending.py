@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from ray.tune.utils import flatten_dict
+
 from rllib_ordinal.algorithms import compat, finals, standings
 from rllib_ordinal.algorithms.checkpoints import BEST_POLICY
 from rllib_ordinal.algorithms.standings import Saved
@@ -14,7 +16,7 @@ from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.analysis.verdict import sentences
 from rllib_ordinal.cli.experiment.plan import ExperimentPlan
 from rllib_ordinal.cli.experiment.result_keys import STEPS
-from rllib_ordinal.cli.experiment.tree import applied, flatten
+from rllib_ordinal.cli.experiment.tree import applied
 from rllib_ordinal.cli.experiment.yaml_file import dump
 from rllib_ordinal.cli.halt import Halt
 from rllib_ordinal.cli.search import trial_records
@@ -75,7 +77,7 @@ def _finals(
         return {}, []
 
     def flat(summary: dict[str, Any]) -> dict[str, Any]:
-        return flatten({"evaluation": as_results(summary)})
+        return flatten_dict({"evaluation": as_results(summary)})
 
     def rank(summary: dict[str, Any]) -> float:
         found = plan.rank(numbers(flat(summary)))

@@ -12,7 +12,7 @@ from ray.tune.experiment import Trial
 from rllib_ordinal.errors import OrdinalError
 
 _FRAME = re.compile(r'^ +File "(.+)", line (\d+).*\n(?:    .*\n)*', re.M)
-_DECORATION = re.compile(r"^(\x1b.*|[ ~^]*)\n|\x1b.*", re.M)  # Ray's coloured headings, carets and gaps
+_DECORATION = re.compile(r"^(\x1b.*|[ ~^]*)\n|\x1b.*", re.M)  # Ray's headings, carets and gaps
 _LIBRARIES = (*map(sysconfig.get_path, ["purelib", "stdlib"]), str(Path(__file__).parents[2]))
 
 

@@ -66,8 +66,8 @@ class Keeper(tune.Callback):
             record.rank = rank
         names = {each.name for each in numbered(record.folder)}  # Tune has pruned the others
         record.checkpoints = {k: v for k, v in record.checkpoints.items() if k in names}
+        record.checksums = {k: v for k, v in record.checksums.items() if k in names}
         if not record.ours:
-            record.checksums = {k: v for k, v in record.checksums.items() if k in names}
             record.checksums[folder.name] = checksums(folder)
         record.checkpoints[folder.name] = {
             key: record.result[key]

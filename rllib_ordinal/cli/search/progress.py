@@ -7,9 +7,9 @@ from typing import Any
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.utils import flatten_dict
 
 from rllib_ordinal.cli.experiment.result_keys import STEPS
-from rllib_ordinal.cli.experiment.tree import flatten
 from rllib_ordinal.cli.search.cluster import shortfall
 from rllib_ordinal.cli.search.failures import cause, last_error
 
@@ -65,7 +65,7 @@ def number(trial_id: str) -> int:
 
 
 def status(result: dict[str, Any], speed: float) -> str:
-    flat = flatten(result)
+    flat = flatten_dict(result)
     parts = [f"{result.get(STEPS, 0):>9,.0f} steps", f"{speed:>7,.0f}/s"]
     for label, key, form in [
         ("return", "env_runners/episode_return_mean", ".4g"),

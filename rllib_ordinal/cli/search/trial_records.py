@@ -15,10 +15,11 @@ from numbers import Real
 from typing import Any
 
 from pyarrow import fs
+from ray.tune.utils import flatten_dict
 
 from rllib_ordinal.algorithms.checkpoints import INDEX, complete_checkpoints, is_stock, numbered
 from rllib_ordinal.algorithms.standings import RECORD
-from rllib_ordinal.cli.experiment.tree import Keys, flatten
+from rllib_ordinal.cli.experiment.tree import Keys
 from rllib_ordinal.cli.experiment.yaml_file import plain
 from rllib_ordinal.storage import Damaged, Folder
 
@@ -100,7 +101,7 @@ def runs(experiment: Folder) -> dict[str, list[Folder]]:
 
 def numbers(result: dict[str, Any]) -> dict[str, Any]:
     """What a record keeps of a result."""
-    flat = flatten({key: value for key, value in result.items() if key != "config"})
+    flat = flatten_dict({key: value for key, value in result.items() if key != "config"})
     return {k: plain(v) for k, v in flat.items() if isinstance(v, Real) and math.isfinite(v)}
 
 
