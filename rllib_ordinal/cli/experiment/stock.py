@@ -8,7 +8,6 @@ from typing import Any, Literal, Union
 
 import gymnasium as gym
 from ray import cloudpickle, tune
-from ray.rllib.algorithms import Algorithm
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.rllib.utils.from_config import NotProvided
@@ -53,7 +52,7 @@ CORRECTED = {
 
 
 def checked(
-    algorithm: type[Algorithm], config: dict[str, Any], problems: list[Problem], path: Keys = ()
+    algorithm: type, config: dict[str, Any], problems: list[Problem], path: Keys = ()
 ) -> dict[str, Any]:
     """The config as `update_from_dict` needs it. Its faults are added to `problems`."""
     for key in config.keys() & IGNORED:
