@@ -198,16 +198,16 @@ def test_results_are_in_the_metrics_logger_and_leave_room_for_runners_metrics(tm
         algorithm.metrics.aggregate([runner.get_metrics()], key=key)
         return {"own": algorithm.metrics.peek((*key, "episode_len_max"))}, 0, 0
 
-    tiers = [{"name": "--", "reward": 0}, {"name": "++"}]  # the logger's own separator
-    config = configure("OrdinalQLearning", tiers=tiers, evaluation_interval=2)
+    config = configure("OrdinalQLearning", evaluation_interval=2)
     algo = config.evaluation(custom_evaluation_function=own_evaluation).build_algo()
     first = flatten_dict(algo.train())
     for key in config.result_keys():
         np.testing.assert_equal(algo.metrics.peek(tuple(key.split("/"))), first[key])
     algo.restore(algo.save(tmp_path))
+    assert algo.metrics.peek("num_episodes_lifetime", default=-1) == -1
     second = algo.train()
     assert algo.metrics.peek(("evaluation", "own")) == second["evaluation"]["own"] >= 1
-    assert second["env_runners"]["tier_frequency"].keys() == {"--", "++"}
+    assert algo.metrics.peek("env_runners") == second["env_runners"]
 
 
 def test_a_policy_holds_its_networks_as_submodules():

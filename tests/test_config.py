@@ -12,6 +12,8 @@ from rllib_ordinal import (
     OrdinalQLearningConfig,
     QQLearningConfig,
 )
+from rllib_ordinal.agent.settings import SETTINGS
+from rllib_ordinal.algorithms import same_problem
 
 
 @pytest.mark.parametrize(
@@ -105,3 +107,8 @@ def test_a_config_has_the_keys_that_stored_searches_have(algorithm):
     config.agent_spec = config.spec_from_env()
     keys = config.to_dict().keys()
     assert "blueprint" in keys and "agent_spec" not in keys
+
+
+def test_the_settings_that_a_restore_compares_exist():
+    known = {key for each in SETTINGS.values() for key in each.defaults()}
+    assert {*same_problem._MEANING, *same_problem._JUDGING} <= known

@@ -15,9 +15,7 @@ from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import (
     ENV_RUNNER_RESULTS,
     EVALUATION_RESULTS,
-    NUM_ENV_STEPS_SAMPLED_LIFETIME,
 )
-from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune.trainable import Trainable
 from ray.tune.utils import merge_dicts
 
@@ -74,7 +72,7 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
         self.best_policy = BestPolicy()
         self.evaluation: dict[str, Any] | None = None
         self._failures = self._failures_in_a_row = 0
-        self._results = results.ResultLog(self.metrics)
+        self.metrics: results.ResultLogger = results.ResultLogger(config)
         self._groups: dict[bool, RunnerGroup] = {}
         self._warned = False
         self._aimed_at: float = 0
@@ -96,7 +94,6 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
         config = self.get_default_config().update_from_dict(new_config)
         config.validate()
         self.look_up_env(config)
-        self.metrics = MetricsLogger(root=True, stats_cls_lookup=config.stats_cls_lookup)
         self.eval_env_runner_group = None
         self.setup(config)
         return True
@@ -124,14 +121,12 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
             "num_remote_worker_restarts": self.env_runner_group.num_remote_worker_restarts(),
             "num_env_failures": self._failures,
         }
-        result = results.of_iteration(
-            progress, self.ask_learners(lambda each: each.report()), faults
-        )
+        learned = self.ask_learners(lambda each: each.report())
+        result = results.of_iteration(progress, learned, faults)
         if interval:
-            result[EVALUATION_RESULTS] = self.evaluation or results.no_evaluation(
-                self.agent.criterion
-            )
-        return self._results.compile(result)
+            criterion = self.agent.criterion
+            result[EVALUATION_RESULTS] = self.evaluation or results.no_evaluation(criterion)
+        return self.metrics.finish_iteration(result)
 
     def _collect(self) -> Batch | None:
         runners = self._runners()
@@ -148,8 +143,6 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
         return Batch.join(pieces) if pieces else None
 
     def _sampled(self, ended: np.ndarray) -> None:
-        steps = self.progress.steps
-        self._results.show(steps, (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME))
         if self._runners().remote:
             self._ask_for_round()
 
@@ -170,8 +163,7 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
     def _note(self, answers: list[RunnerResult], key: str | tuple[str, ...]) -> list[RunnerResult]:
         """Takes over the runners' metrics, and gives the answers of those that failed."""
         if metrics := [answer.metrics for answer in answers if answer.metrics]:
-            with self._results.hidden():
-                self.metrics.aggregate(metrics, key=key)
+            self.metrics.aggregate(metrics, key=key)
         failures = [answer for answer in answers if answer.failure]
         self._failures += len(failures)
         return failures
@@ -216,8 +208,7 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
         progress.evaluations, self._aimed_at = evaluator.turn, progress.steps
         self.evaluation = as_results(summarise(self.agent.criterion, episodes))
         if config.custom_evaluation_function:
-            with self._results.hidden():  # it may aggregate its runners' metrics
-                own, _, _ = config.custom_evaluation_function(self, runners.group)
+            own, _, _ = config.custom_evaluation_function(self, runners.group)
             self.evaluation = merge_dicts(self.evaluation, own)
         common["evaluation_metrics"] = self.evaluation
         callback(

@@ -20,7 +20,7 @@ from ray.tune.utils import flatten_dict
 
 from rllib_ordinal import credentials
 from rllib_ordinal.agent.agent import Agent
-from rllib_ordinal.agent.settings import SETTINGS, settings_class
+from rllib_ordinal.agent.settings import SETTINGS, AlgorithmSettings, settings_class
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat, results, secret_sharing
 from rllib_ordinal.algorithms.learner import ColumnLearner
@@ -29,7 +29,7 @@ from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLli
 from rllib_ordinal.algorithms.runner import ColumnRunner
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
-from rllib_ordinal.settings import NetworkShape, Settings
+from rllib_ordinal.settings import NetworkShape
 from rllib_ordinal.training import make_trainer
 
 _VECTOR = VectorizeMode.VECTOR_ENTRY_POINT
@@ -80,7 +80,7 @@ class BaseConfig(AlgorithmConfig):
     def _defaults(cls) -> dict[str, Any]:
         return cls().to_dict()
 
-    def _settings_class(self, given: Mapping[str, Any]) -> type[Settings]:
+    def _settings_class(self, given: Mapping[str, Any]) -> type[AlgorithmSettings]:
         """A user's criterion, set already or among `given`, may declare settings of its own."""
         return settings_class(self.algorithm, given.get("criterion", self.criterion))
 

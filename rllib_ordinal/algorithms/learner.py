@@ -26,7 +26,7 @@ class ColumnLearner(compat.LearnerBase):
     """
 
     def build(self) -> None:
-        if self.module is not None:  # built already
+        if hasattr(self, "trainer"):  # built already
             return
         super().build()
         self.agent = self.module[DEFAULT_MODULE_ID].agent

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +19,7 @@ from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
-from rllib_ordinal.criteria.quantile import AllThresholds, check_quantile
+from rllib_ordinal.criteria.quantile import AllThresholds, QuantileSettings, check_quantile
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
@@ -232,8 +232,12 @@ class QuantilePolicy(Policy):
     """Plays for the best tier that it can reach with chance 1 - `quantile`."""
 
     @property
+    def _settings(self) -> QuantileSettings:
+        return cast(QuantileSettings, self.agent.spec.settings)
+
+    @property
     def quantile(self) -> float:  # type: ignore[override]
-        return self.agent.spec.settings.quantile
+        return self._settings.quantile
 
     @property
     def answers_every_quantile(self) -> bool:  # type: ignore[override]
@@ -252,7 +256,7 @@ class QuantilePolicy(Policy):
     def at_quantile(self, quantile: float) -> "QuantilePolicy":
         """The policy for another quantile, from the same weights."""
         spec = self.agent.spec
-        check_quantile(quantile, spec.settings.quantile_side)
+        check_quantile(quantile, self._settings.quantile_side)
         if quantile != self.quantile and not self.answers_every_quantile:
             raise OrdinalError(
                 f"This run learned only the {self.quantile}-quantile. With criterion: "

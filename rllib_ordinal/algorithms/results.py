@@ -1,12 +1,13 @@
 """The result of a training iteration. docs/settings.md defines each key."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import tree
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune.utils import merge_dicts
@@ -17,44 +18,37 @@ from rllib_ordinal.training.progress import Progress
 from rllib_ordinal.training.trainer import Trainer
 
 
-class ResultLog:
-    """Shows the latest results in RLlib's `MetricsLogger`, beside what others log there.
+class ResultLogger(MetricsLogger):
+    """RLlib's logger, whose `peek` also finds the latest iteration's results.
 
-    They are final values, which the logger can neither merge with a runner's statistics nor keep
-    through its `compile`. So they step aside for both.
+    They are kept whole, beside what callbacks, connectors and subclasses log. Logging them one by
+    one would slow a table down by several percent, and RLlib refuses to aggregate a runner's
+    statistics under a key that has been logged directly.
     """
 
-    def __init__(self, metrics: MetricsLogger) -> None:
-        self._metrics = metrics
-        self._shown: dict[tuple[str, ...], Any] = {}
+    def __init__(self, config: AlgorithmConfig) -> None:
+        super().__init__(root=True, stats_cls_lookup=config.stats_cls_lookup)
+        self._latest: dict[str, Any] = {}
 
-    def show(self, value: Any, path: tuple[str, ...] = ()) -> None:
-        if isinstance(value, dict):
-            for key, member in value.items():
-                self.show(member, (*path, str(key)))
-        elif path in self._shown or path not in self._metrics:
-            self._shown[path] = value
-            self._metrics.log_value(path, value, reduce="item")
+    def finish_iteration(self, result: dict[str, Any]) -> dict[str, Any]:
+        """`result`, with all that has been logged."""
+        self._latest, logged = result, self.compile()
+        return merge_dicts(logged, result) if logged else dict(result)
 
-    def clear(self) -> dict[tuple[str, ...], Any]:
-        shown, self._shown = self._shown, {}
-        for path in shown:
-            self._metrics.delete(path, key_error=False)
-        return shown
+    def peek(self, key: Any = None, default: Any = None, *args: Any, **kwargs: Any) -> Any:
+        try:
+            latest = reduce(getitem, tree.flatten(key or ()), self._latest)
+        except (KeyError, TypeError):
+            latest = None
+        if latest is None or kwargs.get("throughput"):
+            return super().peek(key, default, *args, **kwargs)
+        if isinstance(latest, dict):
+            return merge_dicts(latest, super().peek(key, {}, *args, **kwargs))
+        return super().peek(key, latest, *args, **kwargs)
 
-    @contextmanager
-    def hidden(self) -> Iterator[None]:
-        shown = self.clear()
-        yield
-        for path, value in shown.items():
-            self.show(value, path)
-
-    def compile(self, result: dict[str, Any]) -> dict[str, Any]:
-        """An iteration's `result`, with what callbacks, connectors and subclasses have logged."""
-        self.clear()
-        logged = self._metrics.compile()
-        self.show(result)
-        return merge_dicts(logged, result)
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._latest = {}
 
 
 def of_learner(trainer: Trainer) -> dict[str, Any]:

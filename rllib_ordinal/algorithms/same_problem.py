@@ -15,7 +15,7 @@ from rllib_ordinal.storage import FORMAT_VERSION
 Description = Mapping[str, Any]
 """A spec as `policy.json` holds it."""
 
-# The stored values, rows or weights mean something else if one of these changes.
+# The stored values, steps or weights mean something else if one of these changes.
 _MEANING = (
     *("criterion", "tier_function", "terminal_tier", "tier_rewards", "avoid", "return_resolution"),
     *("bins", "observation_scaling", "frame_stack", "dueling", "model_config"),

@@ -14,7 +14,6 @@ from rllib_ordinal.agent import stored
 from rllib_ordinal.algorithms import checkpoints, compat, same_problem
 from rllib_ordinal.algorithms.hosting import HostedAlgorithm
 from rllib_ordinal.algorithms.learner import REPLAY_STEPS
-from rllib_ordinal.algorithms.results import ResultLog
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Bundle, Folder
 
@@ -25,7 +24,6 @@ class SavingAlgorithm(HostedAlgorithm):
     """The part of the algorithms that saves and restores."""
 
     evaluation: dict[str, Any] | None
-    _results: ResultLog
     _last_saved: Bundle | None = None
 
     def ask_learners(self, question: Callable[[Any], Any], first_only: bool = False) -> Any:
@@ -40,8 +38,7 @@ class SavingAlgorithm(HostedAlgorithm):
     def get_state(
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any
     ) -> dict:
-        with self._results.hidden():
-            state = super().get_state(components, not_components=not_components, **kwargs)
+        state = super().get_state(components, not_components=not_components, **kwargs)
         if compat.is_wanted(self, "progress", components, not_components):
             state["progress"] = self.progress.get_state()
             state["champion"] = self.best_policy.get_state()
@@ -57,7 +54,6 @@ class SavingAlgorithm(HostedAlgorithm):
         then = json.loads(state["trained_for"]) if "trained_for" in state else None
         if then:
             same_problem.require_same_problem(then, now, "this state")
-        self._results.clear()
         super().set_state(state)
         self._last_saved = None
         if "progress" in state:
@@ -82,10 +78,11 @@ class SavingAlgorithm(HostedAlgorithm):
             )
         folder = Folder(path or tempfile.mkdtemp(prefix="checkpoint_"), filesystem)
         ask = partial(self.ask_learners, first_only=True)
-        spans = ask(lambda each: each.trainer.replay.segments())
+        kept = self.config.store_buffer_in_checkpoints
+        spans = ask(lambda each: each.trainer.replay.segments()) if kept else ()
         segments = {
             span: partial(ask, lambda each, span=span: each.trainer.replay.segment(*span))
-            for span in (spans if self.config.store_buffer_in_checkpoints else ())
+            for span in spans
         }
         save = partial(stored.save, spec=self.agent.spec)
         now = {"steps": self.progress.steps}
@@ -118,7 +115,7 @@ class SavingAlgorithm(HostedAlgorithm):
         state, segments = checkpoints.read(folder)
         self.set_state({"trained_for": json.dumps(then)} | state)  # format 1's state lacks it
         for segment in segments:
-            self.ask_learners(lambda each, segment=segment: each.trainer.replay.extend(segment))
+            self.ask_learners(lambda each: each.trainer.replay.extend(segment))  # noqa: B023
 
     @classmethod
     def from_checkpoint(cls, path: Any, filesystem: Any = None, **kwargs: Any) -> Any:

@@ -58,7 +58,7 @@ class Progress:
     def _begin(self) -> None:
         self._restart = True
         self._open: tuple[dict[int, float], ...] = ({}, {})
-        """The return and the length so far, by lane."""
+        """The return and the length so far, by environment."""
         self._reported = (self.steps, self.episodes, self.tier_counts.copy())
 
     @property
@@ -71,31 +71,30 @@ class Progress:
         self.turn += 1
         return SampleRequest(self.seed, self.turn, steps, self.epsilon, restart)
 
-    def add(self, rows: Batch) -> np.ndarray:
-        """Counts rows, and gives the return, length and last tier of the episodes that ended."""
-        firsts, lasts = rows.runs()
-        begins = rows.step_type == FIRST
+    def add(self, batch: Batch) -> np.ndarray:
+        """Counts a round, and gives the return, length and last tier of each episode that ended."""
+        firsts, lasts = batch.runs()
+        begins = batch.step_type == FIRST
         going_on = firsts[~begins[firsts]]
         stepped = ~begins
         begins[firsts] = True
-        piece = begins.cumsum() - 1  # a piece is one episode's rows in this round
-        sums = np.stack([np.bincount(piece, rows.reward * stepped), np.bincount(piece, stepped)], 1)
-        for so_far, column in zip(self._open, sums.T, strict=True):
-            column[piece[going_on]] += [so_far.get(n, 0) for n in rows.env_index[going_on].tolist()]
-            so_far.update(
-                zip(rows.env_index[lasts].tolist(), column[piece[lasts]].tolist(), strict=True)
-            )
-        if self._settings.episodic and sums[:, 1].max() > self._longest:
+        piece = begins.cumsum() - 1  # a piece is one episode's steps in this round
+        returns, lengths = np.bincount(piece, batch.reward * stepped), np.bincount(piece, stepped)
+        carried, last = batch.env_index[going_on].tolist(), batch.env_index[lasts].tolist()
+        for so_far, sums in zip(self._open, (returns, lengths), strict=True):
+            sums[piece[going_on]] += [so_far.get(index, 0) for index in carried]
+            so_far.update(zip(last, sums[piece[lasts]].tolist(), strict=True))
+        if self._settings.episodic and lengths.max() > self._longest:
             raise never_ends(self._longest)
 
-        ends = np.flatnonzero(rows.step_type > STEP)
-        ended = np.column_stack([sums[piece[ends]], rows.tier[ends]])
-        if len(ends) > self._window:  # take the newest of every lane, not all of the last lanes
+        ends = np.flatnonzero(batch.step_type > STEP)
+        ended = np.column_stack([returns[piece[ends]], lengths[piece[ends]], batch.tier[ends]])
+        if len(ends) > self._window:  # take each environment's newest, not all of the last ones
             age = lasts[lasts.searchsorted(ends)] - ends
             ended = ended[np.argsort(-age, kind="stable")]
         self.recent = np.concatenate([self.recent, ended])[-self._window :]
-        self.tier_counts += np.bincount(rows.tier + 1, minlength=len(self._names) + 1)[1:]
-        self.steps += rows.steps
+        self.tier_counts += np.bincount(batch.tier + 1, minlength=len(self._names) + 1)[1:]
+        self.steps += batch.steps
         self.episodes += len(ends)
         return ended
 
