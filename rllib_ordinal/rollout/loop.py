@@ -1,6 +1,7 @@
 """The rollout loop, for training and for evaluation: act, step, grade and record."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -83,12 +84,18 @@ def grade(
         ending = step_type[due]
         tier[due] = tiers.grade_all(reward[due], ending == TERMINATED, ending == TRUNCATED)
         return tier
+    graded = _graded_step_types(episodic)
     return [
         tiers.grade(paid, ending == TERMINATED, ending == TRUNCATED, info)
-        if is_graded(ending, episodic) and ending != IDLE
+        if ending in graded
         else -1
         for ending, paid, info in zip(step_type, reward, infos, strict=True)
     ]
+
+
+@cache
+def _graded_step_types(episodic: bool) -> set[int]:
+    return {each for each in (STEP, TERMINATED, TRUNCATED) if is_graded(each, episodic)}
 
 
 @compiled
