@@ -116,11 +116,13 @@ class Group(pydantic.BaseModel):
                     f.annotation for k, f in group.model_fields.items() if step in (k, f.alias)
                 )
                 group = (get_args(kind) or [kind])[0]
-            known = group.defaults()
+            known = [field.alias or key for key, field in group.model_fields.items()]
             hint = suggestion(path[-1], known) or (
                 f" Known: {', '.join(known)}." if path[1:] else ""
             )
             return Problem(path, f"Unknown setting {path[-1]!r}.{hint}")
+        if error["type"] == "missing":
+            return Problem(path, "Must be given.")
         if error["type"] == "value_error":
             return Problem(path, str(error["ctx"]["error"]))
         message = "Input should be a mapping" if error["type"] == "model_type" else error["msg"]

@@ -256,7 +256,7 @@ def test_a_stored_tier_past_the_last_is_refused():
 
 def test_valuing_only_the_chosen_action_changes_no_target():
     class Spelled(Ordinal):
-        """Not `pure`, so every action is valued."""
+        """It does not inherit `one_successor`, so every action is valued."""
 
     targets = []
     for criterion in (Ordinal, Spelled):

@@ -1,17 +1,20 @@
 """What a user adds from outside the package: a loss, and settings of their own."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
-from worlds import CARTPOLE, QUICK, Cue, assert_same
+from worlds import CARTPOLE, QUICK, Cue, assert_same, one_step, trained
 
-from rllib_ordinal import Criterion, OrdinalError
+from rllib_ordinal import Criterion, OrdinalDQNConfig, OrdinalError, load_policy
 from rllib_ordinal.agent.settings import settings_class
 from rllib_ordinal.criteria.numeric import Numeric, NumericSettings
 from rllib_ordinal.data.batch import FIRST, TERMINATED, Batch
 from rllib_ordinal.learners.network import NetworkLearner
 from rllib_ordinal.models.network import Network
 from rllib_ordinal.models.observations import Packed
+from rllib_ordinal.threads import torch_threads
 from rllib_ordinal.training.local import LocalRun
 
 
@@ -52,7 +55,8 @@ def test_a_conservative_penalty_finds_its_exact_optimum(penalty):
         "OrdinalDQN", "CartPole-v1", n_step=1, train_batch_size_per_learner=10, **settings
     )
     batch = logged(np.tile(np.arange(10) < 9, 300).astype(np.int16), np.zeros(3000))
-    run.trainer.learner.update(batch, lr=3e-4)
+    with torch_threads(run.settings):
+        run.trainer.learner.update(batch, lr=3e-4)
     expected, shares = np.zeros(2), np.array([0.1, 0.9])
     for _ in range(1000):
         softmax = np.exp(expected) / np.exp(expected).sum()
@@ -66,6 +70,57 @@ def test_a_criterions_own_settings_are_checked():
         settings_class("OrdinalDQN", Conservative).read({"penalty": "much"})
     with pytest.raises(OrdinalError, match="Unknown setting 'penalty'"):
         settings_class("OrdinalDQN", "numeric").read({"penalty": 1})
+
+
+class ListedSettings(NumericSettings):
+    actions: set[int]
+
+
+class Listed(Numeric):
+    settings_class = ListedSettings
+
+
+def test_a_criterions_own_settings_are_stored_and_pickled(tmp_path):
+    trained("OrdinalDQN", Cue, 10, criterion=Listed, actions={1, 2}).save(tmp_path)
+    settings = pickle.loads(pickle.dumps(load_policy(tmp_path).agent.spec.settings))
+    assert settings.actions == {1, 2}
+    with pytest.raises(OrdinalError, match="actions: Must be given"):
+        LocalRun("OrdinalDQN", Cue, criterion=Listed, action=1)
+
+
+@pytest.mark.parametrize("name, why", [("gamma", "again"), ("buffer_size", "one of RLlib's")])
+def test_a_setting_whose_name_is_taken_is_refused(name, why):
+    own = type("Own", (NumericSettings,), {"__annotations__": {name: float}, name: 0.5})
+    with pytest.raises(OrdinalError, match=why):
+        OrdinalDQNConfig().training(criterion=type("Mine", (Numeric,), {"settings_class": own}))
+
+
+def test_a_misspelt_criterion_is_named_rather_than_its_settings():
+    with pytest.raises(OrdinalError, match="criterion: .*Conzervative"):
+        OrdinalDQNConfig().training(criterion=f"{__name__}.Conzervative", penalty=1)
+
+
+def test_a_pure_criterions_own_successor_gives_the_targets():
+    class Certain(Numeric):
+        pure = True
+
+        def successor(self, online, target, mask):
+            return target[:, 0] * 0 + 7
+
+    run = LocalRun("OrdinalDQN", "CartPole-v1", criterion=Certain, n_step=1, gamma=0.5)
+    batch = one_step(Packed([np.ones((3, 4), np.float32)], None), np.zeros(3, np.int16))
+    assert run.trainer.learner.targets(batch).tolist() == [[3.5]] * 3
+
+
+@pytest.mark.parametrize("call", ["zero_grad", "share_memory"])
+def test_a_modules_usual_calls_do_not_change_training(call):
+    settings = QUICK | {"env_config": {"space": "image"}, "tiers": [0, 1], "grad_clip": 0.01}
+    runs = [LocalRun("OrdinalDQN", Cue, **settings) for _ in range(2)]
+    for steps in (200, 400):
+        for run in runs:
+            run.train(steps)
+        getattr(runs[0].agent.model, call)()
+    assert_same(*(run.agent.get_state() for run in runs))
 
 
 def test_the_player_and_the_logged_probability_reach_the_loss():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from inspect import get_annotations
 from typing import Any, ClassVar, Literal
 
 from pydantic import StrictBool
@@ -136,13 +137,26 @@ SETTINGS: dict[str, type[AlgorithmSettings]] = {
 
 def settings_class(algorithm: str, criterion: Any = None) -> type[AlgorithmSettings]:
     """The algorithm's settings, with those that a user's own `criterion` declares."""
-    with suppress(SettingsError):
-        if isinstance(criterion, str | type):
-            own = SETTINGS[algorithm].find_criterion(criterion).settings_class
-            return _joined(SETTINGS[algorithm], own)
-    return SETTINGS[algorithm]
+    base, own = SETTINGS[algorithm], Settings
+    if isinstance(criterion, str | type):
+        with suppress(SettingsError):  # a name may not be importable until training starts
+            own = base.find_criterion(criterion).settings_class
+    return base if issubclass(base, own) else _joined(base, own)
 
 
 @cache
 def _joined(base: type[AlgorithmSettings], own: type[Settings]) -> type[AlgorithmSettings]:
-    return base if issubclass(base, own) else type(base.__name__, (base, own), {})
+    declared = {key for cls in set(own.__mro__) - set(base.__mro__) for key in get_annotations(cls)}
+    if again := sorted(declared & base.model_fields.keys()):
+        message = f"{own.__name__} declares {again[0]!r} again. Set that one in the config."
+        raise SettingsError([Problem(("criterion",), message)])
+
+    def reduce(settings: Settings) -> tuple:
+        """Pickle cannot find this class by its name."""
+        return _blank, (base, own), settings.__getstate__()
+
+    return type(base.__name__, (base, own), {"__reduce__": reduce})
+
+
+def _blank(base: type[AlgorithmSettings], own: type[Settings]) -> Settings:
+    return object.__new__(_joined(base, own))

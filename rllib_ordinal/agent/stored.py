@@ -12,7 +12,7 @@ import pydantic
 from gymnasium import spaces
 
 from rllib_ordinal import credentials, names
-from rllib_ordinal.agent.settings import settings_class
+from rllib_ordinal.agent.settings import SETTINGS, settings_class
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.envs.view import View
 from rllib_ordinal.errors import OrdinalError
@@ -47,6 +47,8 @@ def save(
 def describe(spec: AgentSpec) -> dict[str, Any]:
     """The spec as `policy.json` holds it, without secrets."""
     settings = spec.settings.model_dump(by_alias=True)
+    users = type(spec.settings).model_fields.keys() - SETTINGS[spec.algorithm].model_fields.keys()
+    settings |= spec.settings.model_dump(mode="json", by_alias=True, include=users)
     source = {"env": spec.env, "env_config": dict(spec.env_config)}
     source = credentials.concealed(source | {"wrappers": settings["wrappers"]})
     try:

@@ -53,6 +53,9 @@ _INSTEAD = {
 }
 
 
+_stock_config = cache(DQNConfig)
+
+
 class BaseConfig(AlgorithmConfig):
     """Settings keep the names and meanings of RLlib's `DQNConfig`; docs/settings.md lists them."""
 
@@ -82,7 +85,12 @@ class BaseConfig(AlgorithmConfig):
 
     def _settings_class(self, given: Mapping[str, Any]) -> type[AlgorithmSettings]:
         """A user's criterion, set already or among `given`, may declare settings of its own."""
-        return settings_class(self.algorithm, given.get("criterion", self.criterion))
+        found = settings_class(self.algorithm, given.get("criterion", self.criterion))
+        for key in found.model_fields.keys() - SETTINGS[self.algorithm].model_fields.keys():
+            if hasattr(_stock_config(), key):
+                message = f"Its setting {key!r} has the name of one of RLlib's. Rename it."
+                raise SettingsError([Problem(("criterion",), message)])
+        return found
 
     def _own_keys(self, given: Mapping[str, Any]) -> set[str]:
         fields = self._settings_class(given).model_fields
@@ -169,12 +177,14 @@ class BaseConfig(AlgorithmConfig):
         value = given[key]
         if isinstance(value, Mapping) and (value.get("use_lstm") or value.get("use_attention")):
             return Problem((key,), _RECURRENT)
+        if isinstance(criterion := given.get("criterion", self.criterion), str):
+            SETTINGS[self.algorithm].find_criterion(criterion)  # the key may be one of its own
         elsewhere = [name for name, other in SETTINGS.items() if key in other.defaults()]
         if (
             elsewhere
             or key in _INSTEAD
             or key in self._defaults()
-            or hasattr(DQNConfig(), str(key))
+            or hasattr(_stock_config(), str(key))
         ):
             hint = f"It is a setting of {', '.join(elsewhere)}." if elsewhere else "Remove it."
             return Problem((key,), f"Does nothing for {self.algorithm}. {_INSTEAD.get(key, hint)}")

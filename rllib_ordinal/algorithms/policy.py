@@ -121,8 +121,7 @@ class Policy(TorchRLModule):
         ]
 
     def _pack_one(self, observation: Any, *extras: Any) -> Packed:
-        listed = (None if each is None else [each] for each in extras)
-        return inputs.pack(self.agent, [observation], *listed)
+        return inputs.pack(self.agent, [observation], *[x if x is None else [x] for x in extras])
 
     def wrap(self, env: gym.Env) -> gym.Env:
         """Adds to a plain environment what the policy was trained with."""

@@ -33,7 +33,6 @@ class Avoiding(Ordinal):
     """
 
     pure = True
-    one_successor = False
 
     def __init__(self, tier_names: Sequence[str], settings: OrdinalSettings) -> None:
         super().__init__(tier_names, settings)

@@ -64,8 +64,8 @@ class Criterion:
     pure: ClassVar[bool] = False
     """Whether its methods take tensors as well as arrays, and score the same values alike each
     time. Targets are then computed on a GPU, and scores are cached. It is not inherited."""
-    one_successor: ClassVar[bool] = True
-    """Of a `pure` criterion, whether `successor` reads all values from the `best_actions`."""
+    one_successor: ClassVar[bool] = False
+    """Whether `successor` is the one below, which spares work. It is not inherited either."""
     width: int = 1
     link: Literal["identity", "softmax", "sigmoid"] = "identity"
     """What a network's outputs pass through."""
@@ -84,6 +84,7 @@ class Criterion:
 
     def __init_subclass__(cls) -> None:
         cls.pure = vars(cls).get("pure", False)
+        cls.one_successor = vars(cls).get("one_successor", False)
 
     def __init__(self, tier_names: Sequence[str], settings: Settings) -> None:
         self.tier_names = list(tier_names)

@@ -22,7 +22,7 @@ class Numeric(Criterion):
 
     name = "numeric"
     settings_class = NumericSettings
-    pure = True
+    pure = one_successor = True
     needs_tiers = False
 
     def __init__(self, tier_names: Sequence[str], settings: NumericSettings) -> None:
@@ -78,7 +78,7 @@ class ChangedRewards(Numeric):
     """CR, section 5.1 of Zap et al.: the same order of rewards, as (r - min r) / 100."""
 
     name = "changed_rewards"
-    pure = True
+    pure = one_successor = True
     needs_tiers = True
 
     def __init__(self, tier_names: Sequence[str], settings: NumericSettings) -> None:

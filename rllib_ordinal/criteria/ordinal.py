@@ -51,7 +51,7 @@ class Ordinal(RankedBySuperiority):
     name = "ordinal"
     settings: OrdinalSettings
     settings_class = OrdinalSettings
-    pure = True
+    pure = one_successor = True
     reads_rewards = False
 
     def __init__(self, tier_names: Sequence[str], settings: OrdinalSettings) -> None:

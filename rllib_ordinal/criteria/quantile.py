@@ -126,7 +126,6 @@ class AllThresholds(Quantile):
     settings: ThresholdSettings
     settings_class = ThresholdSettings
     pure = True
-    one_successor = False
     curiosity = 2
 
     def __init__(self, tier_names: Sequence[str], settings: ThresholdSettings) -> None:

@@ -28,7 +28,7 @@ class TwoTimescale(Quantile):
     name = "two_timescale"
     settings: TwoTimescaleSettings
     settings_class = TwoTimescaleSettings
-    pure = True
+    pure = one_successor = True
 
     def __init__(self, tier_names: Sequence[str], settings: TwoTimescaleSettings) -> None:
         super().__init__(tier_names, settings)

@@ -83,7 +83,7 @@ class NetworkLearner:
 
         online = values(self.selector)
         mask = criterion.candidates(online, None, rows.observations.mask)
-        if self.selector is self.target or not (criterion.pure and criterion.one_successor):
+        if self.selector is self.target or not criterion.one_successor:
             target = online if self.selector is self.target else values(self.target)
             follows = None if actions is None else criterion.follows(online, mask, actions)
             return criterion.successor(online, target, mask), follows

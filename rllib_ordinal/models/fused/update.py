@@ -1,6 +1,7 @@
 """`NetworkLearner.fit` by the kernels. An encoder's part of the gradient is still autograd's."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,15 +25,19 @@ def fused_fit(network: Network, loss: Callable, optimiser: Adam) -> Callable | N
     if not (network.fused and network.by_head):
         return None
     size, epsilon = network.settings.train_batch_size_per_learner, network.settings.adam_epsilon
-    gradients = Views(network.dense, network.views(optimiser.gradient))
-    state = [x.numpy().reshape(-1) for x in (optimiser.gradient, *optimiser.moments.values())]
-    optimiser.attach()
-    to_encoder = optimiser.gradient[network.dense.size :]
+
+    @lru_cache(1)
+    def arrays(address: int) -> tuple[Views, list[np.ndarray]]:
+        """They point into the gradient, which torch moves in order to share it with a process."""
+        state = [x.numpy().reshape(-1) for x in (optimiser.gradient, *optimiser.moments.values())]
+        return Views(network.dense, network.views(optimiser.gradient)), state
 
     def fit(batch: "Batch", targets: np.ndarray, lr: float) -> np.ndarray:
         dense, plain, bf16 = network.kernels, network.plain, network.bf16
         inputs, actions = network.inputs(batch.starts), batch.action[1].astype(np.int64)
-        flat = network.flat.numpy()
+        flat, (gradients, state) = network.flat.numpy(), arrays(optimiser.gradient.data_ptr())
+        if not plain:
+            optimiser.attach()
         weights = np.ones(len(actions)) if batch.weight is None else batch.weight[0]
         # By minibatch, with the rows last: [W, B] and [1, B].
         errors, shares = (
@@ -51,7 +56,7 @@ def fused_fit(network: Network, loss: Callable, optimiser: Adam) -> Callable | N
             grad_output = (error.clip(-1, 1) if loss.huber else error) * share
             dense.backward(tape, grad_output, gradients, learns)
             if learns:
-                to_encoder.zero_()
+                optimiser.gradient[network.dense.size :].zero_()
                 encoded.backward(torch.from_numpy(dense.input_gradient(tape)))
             optimiser.adjust_gradient()
             kernels.adam(flat, *state, lr, *Adam.BETAS, epsilon)
