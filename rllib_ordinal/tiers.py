@@ -15,6 +15,7 @@ from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestio
 
 MAX_TIERS = 1000
 RETURN_KEY = "episode_return"
+AUTO = "auto"  # as `return_tiers`: no cut points, and the thresholds are found from the returns
 _KEYS = ("name", "reward", "terminated", "truncated", "info")
 HOW_TO_RANK = (
     "List at least two, worst first: reward values ([-1, 0]), names that the environment reports "
@@ -165,7 +166,7 @@ class ReturnTiers(Tiers):
         self.cuts = list(cuts)
         # Sums of decimal rewards fall a hair short: ten times 0.1 still reaches a cut at 1.
         gap = min((high - low for low, high in pairwise(cuts)), default=math.inf)
-        self._edges = [cut - min(1e-7 * abs(cut) + 1e-9, 1e-3, gap / 1000) for cut in cuts]
+        self.edges = [cut - min(1e-7 * abs(cut) + 1e-9, 1e-3, gap / 1000) for cut in cuts]
         labels = [label(cut) for cut in cuts]
         between = [f"{low} to {high}" for low, high in pairwise(labels)]
         super().__init__([f"below {labels[0]}", *between, f"{labels[-1]} or more"])
@@ -175,7 +176,7 @@ class ReturnTiers(Tiers):
 
     def of_return(self, total: float) -> int:
         """The tier of a return; one equal to a cut point is in the tier above it."""
-        return bisect_right(self._edges, total)
+        return bisect_right(self.edges, total)
 
 
 def or_better(by_tier: Any) -> np.ndarray:
@@ -197,6 +198,13 @@ def bad_reward(reward: Any) -> OrdinalError:
     return OrdinalError(
         f"The environment paid a reward of {reward}. Mend it to pay a finite number, never NaN."
     )
+
+
+def bad_return(reward: Any) -> OrdinalError:
+    """For a return that this `reward` has made infinite or NaN."""
+    if not math.isfinite(reward):
+        return bad_reward(reward)
+    return OrdinalError(f"A reward of {reward} made the return infinite. Scale the rewards down.")
 
 
 def parse_tiers(spec: Any, function: Callable[..., Any] | None = None) -> Tiers:

@@ -197,7 +197,7 @@ def test_a_table_too_large_points_to_the_deep_variant(bins):
 
 
 def test_an_unseen_return_reads_the_nearest_in_its_state():
-    agent = LocalRun("QQLearning", Cue, return_tiers=[1]).agent
+    agent = LocalRun("QQLearning", Cue, return_tiers=[1], return_resolution=1 / 16).agent
 
     def parts(*pairs):
         seen = [{"observation": state, "episode_return": total} for state, total in pairs]

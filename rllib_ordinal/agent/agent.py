@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from rllib_ordinal import streams
+from rllib_ordinal.agent.settings import QQLearningSettings
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.arrays import Array, to_numpy
-from rllib_ordinal.criteria.quantile import QuantileSettings
+from rllib_ordinal.criteria.quantile import AllThresholds, QuantileSettings, by_tier
+from rllib_ordinal.criteria.returns import MISS, ReturnCriterion
 from rllib_ordinal.models.actions import Actions
 from rllib_ordinal.models.fused import FusedNetwork
 from rllib_ordinal.models.observations import STEP_KEY, Observations, Packed
+from rllib_ordinal.models.planned import PlannedTable
 from rllib_ordinal.models.table import ReturnTable, Table
 from rllib_ordinal.settings import NetworkSettings, TableSettings
-from rllib_ordinal.tiers import RETURN_KEY
+from rllib_ordinal.tiers import RETURN_KEY, ReturnTiers
 
 
 class Agent:
@@ -36,11 +39,20 @@ class Agent:
             view.frames,
             plain=added,
             mask_informs=not (settings.tabular or view.info_mask),
+            exact=isinstance(self.criterion, ReturnCriterion),
         )
         basis = (self.observations, self.actions.count, self.criterion)
         self.model: Any
         self.averaged: Any
+        self.planned: PlannedTable | None = None
+        """The `model` of a table for returns, but for the time that it plays an older format."""
         if isinstance(settings, TableSettings):
+            if isinstance(self.criterion, ReturnCriterion):
+                self.planned = PlannedTable(
+                    self.observations, self.actions.count, self.criterion, settings, added
+                )
+                self.model = self.averaged = self.planned
+                return
             table = ReturnTable if view.tracks_return else Table
             self.model = self.averaged = table(*basis, settings, added, view.step_limit)
             return
@@ -56,26 +68,32 @@ class Agent:
     @property
     def needs_clock(self) -> bool:
         """Whether it must be told the steps elapsed, which its observations do not hold."""
-        return bool(self.model.horizon) and not self.spec.view.step_limit
+        return bool(self.model.horizon) and STEP_KEY not in self.spec.view.keys
 
     def check(self, packed: Packed, matters: Callable[[int], bool] = lambda row: True) -> None:
         """Refuses an observation that a table has no state for."""
-        if isinstance(self.model, Table):
+        if isinstance(self.model, Table | PlannedTable):
             self.model.states.check(packed.parts, matters)
 
     def options(
-        self, packed: Packed, curious: bool = False, traced: bool = False
+        self, packed: Packed, curious: bool = False, traced: bool = False, goals: Any = None
     ) -> tuple[Array, Array | None]:
         """Values [B, A, W], and the actions that come into question.
 
         A table knows nothing of an action that it never tried. The greedy policy leaves those
-        out, and a `curious` one tries them first, unless that leaves no action.
+        out, and a `curious` one tries them first, unless that leaves no action. Values of
+        returns are for the criterion's threshold, or for each row's own in `goals`.
         """
-        values, visits = (self.model if curious else self.averaged).lookup(packed, traced)
+        model = self.model if curious else self.averaged
+        if isinstance(self.criterion, ReturnCriterion):
+            values, visits = model.lookup(packed, traced, goals)
+        else:
+            values, visits = model.lookup(packed, traced)
         mask = packed.mask
         if visits is not None:
             wanted = visits == 0 if curious else visits > 0
-            values = self.model.hopeful(packed, values, visits) if curious else values
+            if curious and isinstance(model, Table):
+                values = model.hopeful(packed, values, visits)
             if curious and (extra := self.criterion.curiosity):
                 values += (extra / (visits + extra))[..., None] * (self.model.initial - values)
             wanted = wanted if mask is None else wanted & mask
@@ -87,6 +105,35 @@ class Agent:
         """The number of the best legal action [B]; the first of equals."""
         return self.criterion.best_actions(*self.options(packed, traced=traced))
 
+    def explain(self, packed: Packed) -> list[dict[str, Any]]:
+        """What the values of each action say, for one observation."""
+        criterion = self.criterion
+        said = list(map(criterion.explain, self.options(packed)[0][0]))
+        if isinstance(criterion, ReturnCriterion):
+            cuts = criterion.settings.return_tiers
+            edges = ReturnTiers(cuts).edges if isinstance(cuts, list) else []
+            misses = [self.options(packed, goals=np.array([[x, 0]]))[0][0, :, MISS] for x in edges]
+            at_least = np.minimum.accumulate(1 - np.array([np.zeros(len(said)), *misses])).clip(0)
+            for own, chances in zip(said, at_least.T, strict=True):
+                own |= by_tier(criterion.tier_names, chances)
+        return said
+
+    def use_rounded_returns(self, rounded: bool) -> None:
+        """Up to format 2, every table for returns had a row for each rounded return.
+
+        Such weights play as they did, until learning goes on and has made a plan.
+        """
+        assert self.planned
+        if not rounded:
+            self.criterion, self.model = self.planned.criterion, self.planned
+        elif self.model is self.planned:
+            settings, view = self.spec.settings, self.spec.view
+            assert isinstance(settings, QQLearningSettings)
+            self.criterion = AllThresholds(self.spec.tier_names, settings)
+            basis = (self.observations, self.actions.count, self.criterion, settings)
+            self.model = ReturnTable(*basis, [(key,) for key in view.keys], view.step_limit)
+        self.averaged = self.model
+
     def get_state(self) -> dict[str, np.ndarray]:
         own = {"model": self.model.get_state(), "criterion": self.criterion.get_state()}
         if self.averaged is not self.model:
@@ -97,6 +144,8 @@ class Agent:
         def part(name: str) -> dict[str, np.ndarray]:
             return {k.removeprefix(name): v for k, v in state.items() if k.startswith(name)}
 
+        if self.planned:
+            self.use_rounded_returns("model/keys" in state)
         self.criterion.set_state(part("criterion/"))
         if not self.spec.settings.tabular:
             for network in (self.model, self.averaged):

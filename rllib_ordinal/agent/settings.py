@@ -14,6 +14,7 @@ from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.criteria.numeric import ChangedRewards, Numeric, NumericSettings
 from rllib_ordinal.criteria.ordinal import Ordinal, OrdinalSettings
 from rllib_ordinal.criteria.quantile import AllThresholds, ThresholdSettings
+from rllib_ordinal.criteria.returns import ConditionalValueAtRisk, ReturnCriterion, ValueAtRisk
 from rllib_ordinal.criteria.two_timescale import TwoTimescale, TwoTimescaleSettings
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
 from rllib_ordinal.settings import (
@@ -26,6 +27,7 @@ from rllib_ordinal.settings import (
     Steps,
     TableSettings,
 )
+from rllib_ordinal.tiers import AUTO
 
 
 class AlgorithmSettings(Settings):
@@ -82,13 +84,33 @@ class _Stepwise(AlgorithmSettings, OrdinalSettings, NumericSettings):
 
 class _Episodic(AlgorithmSettings, ThresholdSettings, TwoTimescaleSettings):
     episodic = True
-    criteria = (AllThresholds, TwoTimescale)
+    criteria = (AllThresholds, TwoTimescale, ConditionalValueAtRisk)
     criterion: Class = "all_thresholds"
     gamma: Chance = 1.0
+
+    @property
+    def against_needs(self) -> str | None:
+        """What keeps the model from learning a `ReturnCriterion`, if anything does."""
+        raise NotImplementedError
+
+    @property
+    def criterion_class(self) -> type[Criterion]:
+        found = super().criterion_class
+        of_returns = self.return_tiers is not None and not self.against_needs
+        return ValueAtRisk if found is AllThresholds and of_returns else found
 
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()
         yield from self.quantile_conflicts()
+        with suppress(SettingsError):
+            by_need = issubclass(self.criterion_class, ReturnCriterion)
+            if self.return_tiers is None or (by_need and not self.against_needs):
+                return
+            asked = {"criterion": by_need, "return_tiers": self.return_tiers == AUTO}
+            obstacle = self.against_needs or f"criterion: {self.criterion_class.__name__}"
+            for key, wanted in (asked | {"gamma": self.gamma != 1}).items():
+                if wanted:
+                    yield Problem((key,), f"{getattr(self, key)} does not work with {obstacle}.")
 
 
 class OrdinalDQNSettings(NetworkSettings, _Stepwise):
@@ -116,6 +138,12 @@ class QQLearningSettings(TableSettings, _Episodic):
     return_resolution: Positive | None = None
     epsilon: Schedule = 0.03
 
+    @property
+    def against_needs(self) -> str | None:
+        if self.return_resolution is not None:
+            return "return_resolution, which rounds the return. Leave that out"
+        return None if self.sweeps else "step sizes, n_step or training_intensity: 0"
+
     def conflicts(self) -> Iterator[Problem]:
         yield from super().conflicts()
         if self.return_tiers is None:
@@ -124,6 +152,10 @@ class QQLearningSettings(TableSettings, _Episodic):
 
 class DeepQQLearningSettings(NetworkSettings, _Episodic):
     dueling: StrictBool = True
+
+    @property
+    def against_needs(self) -> str | None:
+        return "DeepQQLearning"
 
 
 BUILT_IN = {each.name: each for each in (*_Stepwise.criteria, *_Episodic.criteria)}

@@ -16,13 +16,13 @@ from rllib_ordinal.envs.ordinal_reward import declared_tiers
 from rllib_ordinal.envs.view import View, time_limit
 from rllib_ordinal.models.actions import Actions
 from rllib_ordinal.models.observations import MASK_KEY, Observations
-from rllib_ordinal.tiers import ReturnTiers, Tiers, Unranked, parse_tiers
+from rllib_ordinal.tiers import AUTO, ReturnTiers, Tiers, Unranked, parse_tiers
 
 
 def tiers_of(settings: AlgorithmSettings, env: Any) -> Tiers:
     """How the steps of `env` are graded."""
-    if isinstance(settings, QuantileSettings) and settings.return_tiers is not None:
-        return ReturnTiers(settings.return_tiers)
+    if isinstance(settings, QuantileSettings) and (cuts := settings.return_tiers):
+        return Unranked() if cuts == AUTO else ReturnTiers(cuts)
     spec = declared_tiers(env) if settings.tiers is None else settings.tiers
     if spec is None and not settings.criterion_class.needs_tiers:
         return Unranked()
@@ -65,8 +65,9 @@ class AgentSpec:
             view = View(
                 frames=settings.frame_stack,
                 step_limit=time_limit(env) if settings.episodic else None,
-                tracks_return=isinstance(tiers, ReturnTiers),
+                tracks_return=getattr(settings, "return_tiers", None) is not None,
                 info_mask=not own_mask and MASK_KEY in env.reset(seed=0)[1],
+                gamma=settings.gamma if settings.episodic else 1.0,
             )
             seen, masked = view.wrap(env, actions).observation_space, own_mask or view.info_mask
             return cls(

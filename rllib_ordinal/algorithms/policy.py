@@ -20,6 +20,7 @@ from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.assessment import assess
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds, QuantileSettings, check_quantile
+from rllib_ordinal.criteria.returns import ReturnCriterion
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
@@ -113,11 +114,9 @@ class Policy(TorchRLModule):
                 "chosen": bool(number == chosen),
                 "considered": bool(considered[number]),
                 "score": float(scores[number]) if considered[number] else None,
-                **(
-                    agent.criterion.explain(values[0, number]) if known[number] else {"tiers": None}
-                ),
+                **(said if known[number] else {"tiers": None}),
             }
-            for number in range(agent.actions.count)
+            for number, said in enumerate(agent.explain(packed))
         ]
 
     def _pack_one(self, observation: Any, *extras: Any) -> Packed:
@@ -240,7 +239,7 @@ class QuantilePolicy(Policy):
 
     @property
     def answers_every_quantile(self) -> bool:  # type: ignore[override]
-        return isinstance(self.agent.criterion, AllThresholds)
+        return isinstance(self.agent.criterion, AllThresholds | ReturnCriterion)
 
     @property
     def start_chances(self) -> np.ndarray | None:  # type: ignore[override]
@@ -251,6 +250,11 @@ class QuantilePolicy(Policy):
     def target_tier(self) -> int | None:
         """The number of the tier that the policy plays for."""
         return (self.agent.criterion.promise() or {}).get("tier")
+
+    @property
+    def threshold(self) -> float | None:
+        """The return that the policy plays for, where it judges returns."""
+        return (self.agent.criterion.promise() or {}).get("threshold")
 
     def at_quantile(self, quantile: float) -> "QuantilePolicy":
         """The policy for another quantile, from the same weights."""

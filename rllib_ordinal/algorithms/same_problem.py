@@ -82,6 +82,8 @@ def _differences(old: Description, new: Description) -> Iterator[str]:
     keys = list(_MEANING)
     if new["criterion_name"] == "two_timescale":  # it learns just one quantile
         keys += ["quantile", "quantile_side"]
+    if now.get("return_tiers") is not None:  # it says what the return is
+        keys += ["gamma"]
     yield from _changes({key: was[key] for key in keys if key in was}, now)
 
 

@@ -1,11 +1,12 @@
 """The quantile criterion of Gilbert and Weng: the best outcome reached with chance 1 - τ."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import PlainSerializer, WrapValidator
 
 from rllib_ordinal.arrays import Array, like, masked, namespace, near_best
 from rllib_ordinal.criteria import pace
@@ -13,12 +14,21 @@ from rllib_ordinal.criteria.base import Step, refuse_squared_error
 from rllib_ordinal.criteria.ranking import RankedByQuantile
 from rllib_ordinal.errors import OrdinalError, Problem
 from rllib_ordinal.settings import Chance, Number, Settings
-from rllib_ordinal.tiers import ReturnTiers, quantile_tier
+from rllib_ordinal.tiers import AUTO, ReturnTiers, quantile_tier
 
 _DOUBT = 0.1  # in logits
 _BLUR = 1e-3  # of an ending's worth, which goes by its rank when in haste
 _RARE = 0.1  # exploration attends most to the tiers that have about this chance
-Cuts = Annotated[list[Number], AfterValidator(lambda cuts: ReturnTiers(cuts).cuts)]
+
+
+def _return_tiers(value: Any, as_cuts: Callable[[Any], list[float]]) -> Any:
+    if isinstance(value, str) and value != AUTO:
+        raise ValueError(f"Must be {AUTO!r} or a list of cut points, not {value!r}.")
+    return value if isinstance(value, str) else ReturnTiers(as_cuts(value)).cuts
+
+
+Cuts = Annotated[list[Number], WrapValidator(_return_tiers), PlainSerializer(copy.copy)]
+"""Cut points, or `AUTO`."""
 
 
 def check_quantile(quantile: Any, side: str) -> None:
@@ -29,6 +39,14 @@ def check_quantile(quantile: Any, side: str) -> None:
             f"The {side} quantile must lie in {'(0, 1]' if end else '[0, 1)'}, not {quantile!r}. "
             "For the outcome reached nine times in ten, use 0.1."
         )
+
+
+def by_tier(names: Sequence[str], at_least: np.ndarray) -> dict[str, dict[str, float]]:
+    """For `explain`, from the chance of each tier or better."""
+    return {
+        "tiers": dict(zip(names, (-np.diff(at_least, append=0)).tolist(), strict=True)),
+        "at_least": dict(zip(names, at_least.tolist(), strict=True)),
+    }
 
 
 class QuantileSettings(Settings):
@@ -42,9 +60,11 @@ class QuantileSettings(Settings):
             check_quantile(self.quantile, self.quantile_side)
         except OrdinalError as error:
             yield Problem(("quantile",), str(error))
-        if self.gamma != 1:
+        if self.gamma != 1 and self.return_tiers is None:
             message = "Must be 1: a discounted chance is no quantile of the episode's outcome."
-            yield Problem(("gamma",), message)
+            yield Problem(("gamma",), f"{message} To discount rewards, set return_tiers.")
+        if self.gamma == 0:
+            yield Problem(("gamma",), "Must be above 0, or only the first reward counts.")
         if self.return_tiers is not None and self.tiers is not None:
             yield Problem(("return_tiers",), "Give either tiers or return_tiers.")
 
@@ -246,10 +266,7 @@ class AllThresholds(Quantile):
         """`tiers` are the steps of `at_least`, each of whose entries has its own best play."""
         best = np.minimum.accumulate(np.concatenate([[1.0], values[: len(self._thresholds)]]))
         best = self._rounded(best) if self.haste else best
-        return {
-            "tiers": dict(zip(self.tier_names, (-np.diff(best, append=0)).tolist(), strict=True)),
-            "at_least": dict(zip(self.tier_names, best.tolist(), strict=True)),
-        }
+        return by_tier(self.tier_names, best)
 
     def metrics(self) -> dict[str, float]:
         return {"target_tier": self._target, "start_value": float(self.start[self._target - 1])}

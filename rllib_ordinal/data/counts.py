@@ -152,6 +152,16 @@ class TransitionCounts:
         """Every entry, and its count."""
         return self._entries[: self._used], self.counts[: self._used]
 
+    def destinations(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """The distinct states that entries lead to, their masks, and each entry's among them."""
+        after, places = merged(self._entries[: self._used, [NEXT, *range(_MASK, self._width)]])
+        return after[:, 0], self._masks(after[:, 1:]), places
+
+    def _masks(self, words: np.ndarray) -> np.ndarray | None:
+        if not self._masked:
+            return None
+        return np.unpackbits(words.copy().view(np.uint8), 1, self._actions).view(bool)
+
     @property
     def one_sweep(self) -> bool:
         """Whether each sweep covers all cells."""
@@ -163,9 +173,7 @@ class TransitionCounts:
         rows = among[entries]
         cells, starts = np.unique(rows[:, CELL], return_index=True)
         after, leads_to = merged(rows[:, [NEXT, *range(_MASK, self._width)]])
-        mask = None
-        if self._masked:
-            mask = np.unpackbits(after.view(np.uint8)[:, 8:], 1, self._actions).view(bool)
+        mask = self._masks(after[:, 1:])
         step = as_step(rows[:, STEP_TYPE], rows[:, TIER], rows[:, REWARD].view(float))
         return Sweep(cells, starts, entries, step, after[:, 0].copy(), mask, leads_to)
 

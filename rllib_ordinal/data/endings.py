@@ -47,6 +47,11 @@ class Endings:
         self._first = np.zeros(2, np.int64)  # steps and episodes
         self._counts = np.zeros((2, len(criterion.tier_names)), np.int64)  # going on; timed out
 
+    @property
+    def longest(self) -> int:
+        """The most steps that an episode has taken."""
+        return self._longest
+
     def observe(self, ids: np.ndarray) -> None:
         if not len(ids):
             return

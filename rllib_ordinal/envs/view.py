@@ -1,6 +1,7 @@
 """What a policy sees beyond the environment's own observation."""
 
 import copy
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +14,10 @@ from gymnasium import spaces
 from rllib_ordinal.envs.member import Member
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY, STEP_KEY, legal_actions
-from rllib_ordinal.tiers import RETURN_KEY
+from rllib_ordinal.tiers import RETURN_KEY, bad_return
 
 OBSERVATION_KEY = "observation"
+_ENDLESS = 2**31 - 1  # steps
 
 
 def time_limit(env: Any) -> int | None:
@@ -47,12 +49,14 @@ class View:
     step_limit: int | None = None
     tracks_return: bool = False
     info_mask: bool = False
+    gamma: float = 1.0
+    """The return's discount. Below 1 the step count is seen too, also without a limit."""
 
     @cached_property
     def keys(self) -> list[str]:
         """The keys that stand beside `OBSERVATION_KEY`. Without any, there is no Dict."""
         wanted = {
-            STEP_KEY: self.step_limit,
+            STEP_KEY: self.step_limit or self.gamma < 1,
             RETURN_KEY: self.tracks_return,
             MASK_KEY: self.info_mask,
         }
@@ -73,6 +77,7 @@ class Tracked(gym.Wrapper):
 
     last_result: Any
     steps_so_far, return_so_far = 0, 0.0
+    _gamma = 1.0
 
     def reset(self, **arguments: Any) -> Any:
         self.last_result = self.env.reset(**arguments)
@@ -81,8 +86,8 @@ class Tracked(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         self.last_result = self.env.step(action)
+        self.return_so_far += float(self.last_result[1]) * self._gamma**self.steps_so_far
         self.steps_so_far += 1
-        self.return_so_far += float(self.last_result[1])
         return self.last_result
 
 
@@ -95,8 +100,9 @@ class Viewed(Tracked):
     def __init__(self, env: gym.Env, view: View, actions: int, reports_return: bool) -> None:
         super().__init__(env)
         self._view, self._actions, self._reports_return = view, actions, reports_return
+        self._most_steps, self._gamma = view.step_limit or _ENDLESS, view.gamma
         added = {
-            STEP_KEY: spaces.Box(0, view.step_limit or 1, (), np.int64),
+            STEP_KEY: spaces.Box(0, self._most_steps, (), np.int64),
             RETURN_KEY: spaces.Box(-np.inf, np.inf, (), np.float64),
             MASK_KEY: spaces.MultiBinary(actions),
         }
@@ -110,6 +116,8 @@ class Viewed(Tracked):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = super().step(action)
+        if self._view.tracks_return and not math.isfinite(self.return_so_far):
+            raise bad_return(reward)
         ended = terminated or truncated
         if ended and self._reports_return:
             info = {**info, RETURN_KEY: self.return_so_far}
@@ -117,8 +125,8 @@ class Viewed(Tracked):
 
     def _see(self, observation: Any, info: Mapping, ended: bool) -> dict[str, Any]:
         view, seen = self._view, {OBSERVATION_KEY: observation}
-        if view.step_limit:
-            seen[STEP_KEY] = np.array(min(self.steps_so_far, view.step_limit))
+        if STEP_KEY in view.keys:
+            seen[STEP_KEY] = np.array(min(self.steps_so_far, self._most_steps))
         if view.tracks_return:
             seen[RETURN_KEY] = np.array(self.return_so_far)
         if view.info_mask:

@@ -79,5 +79,5 @@ def _in_order(field: list[Entrant], metric: Metric, omits_failures: bool) -> lis
 def _question(criterion: Criterion) -> tuple:
     promise = criterion.promise() or {}
     avoid = tuple(getattr(criterion, "avoided", ()))
-    asked = promise.get("quantile"), promise.get("side")
+    asked = promise.get("quantile"), promise.get("side"), promise and criterion.gamma or None
     return type(criterion), *criterion.tier_names, avoid, asked

@@ -1,24 +1,34 @@
-"""Picks the tier that a quantile policy plays for from fresh episodes: learned chances run high."""
+"""Picks what a quantile policy plays for from fresh episodes: learned chances run high."""
 
 import copy
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, bdtrc, expit, logit
 
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.criteria.quantile import AllThresholds
-from rllib_ordinal.criteria.ranking import at_least
+from rllib_ordinal.criteria.ranking import at_least, failed
+from rllib_ordinal.criteria.returns import ReturnCriterion
 from rllib_ordinal.evaluation.budget import Play, Weights
 from rllib_ordinal.tiers import quantile_tier
 
 _PART = "criterion/"
 _MEASURED = f"{_PART}measured"
 _TELLING = 3  # episodes to expect beyond the quantile, for a sample to speak for itself
+_REFUTED = 0.005  # the chance of a sample so far off to one side, were the belief right
+_CORRECTIONS = 4
+Aiming = AllThresholds | ReturnCriterion
+
+
+def _finds_thresholds(criterion: Criterion) -> TypeGuard[ReturnCriterion]:
+    return isinstance(criterion, ReturnCriterion) and criterion.cuts is None
 
 
 def has_a_choice(criterion: Criterion) -> bool:
-    return isinstance(criterion, AllThresholds) and len(criterion.tier_names) > 2
+    among_tiers = isinstance(criterion, Aiming) and len(criterion.tier_names) > 2
+    return among_tiers or _finds_thresholds(criterion)
 
 
 def criterion_of(criterion: Criterion, weights: Weights) -> Criterion:
@@ -35,7 +45,7 @@ def same_but_for_target(one: Weights, other: Weights) -> bool:
 
 def adopt_target(criterion: Criterion, weights: Weights) -> None:
     """Plays for the target that `aimed` gave `weights` or, if it gave none, the learned one."""
-    if isinstance(criterion, AllThresholds) and criterion.measured is not weights.get(_MEASURED):
+    if isinstance(criterion, Aiming) and criterion.measured is not weights.get(_MEASURED):
         criterion.measured = weights.get(_MEASURED)
         criterion.commit(criterion.quantile)
 
@@ -49,7 +59,9 @@ def aimed(criterion: Criterion, weights: Weights, play: Play, count: int) -> Wei
     if not has_a_choice(criterion):
         return weights
     own = criterion_of(criterion, weights)
-    assert isinstance(own, AllThresholds)
+    if _finds_thresholds(own):
+        return _corrected(own, weights, play, count)
+    assert isinstance(own, Aiming)
     chances = (own.start_chances if own.measured is None else own.measured).copy()
     reached = partial(quantile_tier, quantile=own.quantile, side=own.side)
     bar = 1 - own.quantile
@@ -71,12 +83,33 @@ def aimed(criterion: Criterion, weights: Weights, play: Play, count: int) -> Wei
     return weights | {_MEASURED: _in_order(chances, low)}
 
 
+def _corrected(own: ReturnCriterion, weights: Weights, play: Play, count: int) -> Weights:
+    """The learned threshold stands unless `count` episodes refute the chance of reaching it.
+
+    So few could not place it as finely as all the steps of training did. If they do refute it, the
+    odds of every threshold are taken to be off by as much, and the new choice is tested in turn.
+    """
+    for _ in range(_CORRECTIONS):
+        chances = (own.start_chances if own.measured is None else own.measured).clip(1e-4, 1 - 1e-4)
+        episodes, belief, tested = play(weights, count), chances[own.target], own.target
+        hits = int(np.count_nonzero((own.returns(episodes) >= own.threshold) & ~failed(episodes)))
+        if min(bdtr(hits, count, belief), bdtrc(hits - 1, count, belief)) > _REFUTED:
+            break
+        shift = logit((hits + 0.5) / (count + 1)) - logit(belief)
+        own.measured = np.append(1.0, expit(logit(chances[1:]) + shift))
+        own.commit(own.quantile)
+        weights = weights | {_MEASURED: own.measured}
+        if own.target == tested:
+            break
+    return weights
+
+
 def charted(criterion: Criterion, weights: Weights, play: Play, count: int) -> Weights:
     """`aimed` weights with every other tier measured too, for other quantiles to pick from."""
-    if not has_a_choice(criterion):
+    if not has_a_choice(criterion) or _finds_thresholds(criterion):
         return weights
     own = criterion_of(criterion, weights)
-    assert isinstance(own, AllThresholds)
+    assert isinstance(own, Aiming)
     chances = weights[_MEASURED].copy()
     low = quantile_tier(chances, own.quantile, own.side)
     for tier in sorted(set(range(1, len(chances))) - {low, low + 1}):

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaln
 
+from rllib_ordinal.data import dynamics
 from rllib_ordinal.data.batch import STEP, TRUNCATED
 from rllib_ordinal.data.counts import (
     CELL,
@@ -64,7 +64,7 @@ def plan_backwards(
     early = time < last
     shared, places = merged(timeless[early])
     shared_counts = np.bincount(places, counts[early], len(shared))
-    changing = _changing(shared, shared_counts, places, time[early], counts[early])
+    changing = dynamics.changing(shared[:, CELL], places, time[early], counts[early])
     is_own = ~early | np.isin(timeless[:, CELL], changing)
     final = _as_last(shared, timeless[~early], counts[~early], regraded, guesses)
 
@@ -119,28 +119,3 @@ def _as_last(
         tiers = np.unique(last[timed_out, TIER])
         final[cut, TIER] = tiers[0] if guesses and len(tiers) == 1 else -1
     return final
-
-
-def _changing(
-    shared: np.ndarray, totals: np.ndarray, places: np.ndarray, time: np.ndarray, counts: np.ndarray
-) -> np.ndarray:
-    """The cells whose results change with time, step by step or from quarter to quarter.
-
-    The evidence is a Bayes factor: chances of each period's own, drawn from a Dirichlet
-    distribution around the shared ones, against the shared ones themselves.
-    """
-    cells, cell_of = np.unique(shared[:, CELL], return_inverse=True)
-    chances = totals / np.bincount(cell_of, totals)[cell_of]
-    found = np.zeros(len(cells), bool)
-    for period, strength in ((time, 5), (4 * time // (time.max(initial=0) + 1), 30)):
-        results, which = merged(np.column_stack([places, period]))
-        seen, chance = np.bincount(which, counts), chances[results[:, 0]]
-        groups, group_of = merged(np.column_stack([cell_of[results[:, 0]], results[:, 1]]))
-        terms = (
-            gammaln(strength * chance + seen) - gammaln(strength * chance) - seen * np.log(chance)
-        )
-        evidence = np.bincount(group_of, terms) + gammaln(strength)
-        evidence -= gammaln(strength + np.bincount(group_of, seen))
-        found |= np.bincount(groups[:, 0], evidence, len(cells)) > 5
-        found[groups[evidence > 9, 0]] = True
-    return cells[found]

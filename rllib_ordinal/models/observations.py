@@ -136,7 +136,8 @@ class Part:
 class Observations:
     """Packs and checks the observations of one space.
 
-    `frames` says that Boxes are stacks of that many frames; `plain` paths are never stacks.
+    `frames` says that Boxes are stacks of that many frames; `plain` paths are never stacks,
+    and are rounded to float32 unless they must be `exact`.
     The mask is also shown to the model if `mask_informs`, or if there is nothing else to show.
     """
 
@@ -147,6 +148,7 @@ class Observations:
         frames: int = 1,
         plain: Sequence[tuple] = (),
         mask_informs: bool = False,
+        exact: bool = False,
     ) -> None:
         self.space, self.frames = space, frames
         self.leaves = list(_leaves(space, ()))
@@ -171,7 +173,7 @@ class Observations:
             else:
                 rest.append(leaf)
         if rest:
-            self.parts.append(Part(rest, plain=plain))
+            self.parts.append(Part(rest, plain=() if exact else plain))
         place = {id(leaf): index for index, leaf in enumerate(self.leaves)}
         self._pickers = [
             (part, itemgetter(*(place[id(leaf)] for leaf in part.leaves))) for part in self.parts

@@ -1,7 +1,7 @@
 """From packed observations to the numbers of a table's states."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,18 @@ class States:
         self._strides = np.where(self.countable, strides, 0)
         columns = np.repeat(self.binned, [len(each) for each in edges])
         self._edges = (columns, np.concatenate([[], *edges]), strides[columns].astype(np.int64))
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """The bins, where they are fitted."""
+        if not self.fitted:
+            return {}
+        counts = np.array(list(map(len, self.edges)), np.int64)
+        return {"edges": np.concatenate([[], *self.edges]), "edge_counts": counts}
+
+    def stored_edges(self, state: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        if not self.fitted:
+            return self.edges
+        return np.split(state["edges"], state["edge_counts"].cumsum())[:-1]
 
     def renumbering(self, edges: Sequence[np.ndarray], x: np.ndarray) -> np.ndarray:
         """For each state, its number under `edges` that split the present bins.

@@ -150,9 +150,7 @@ class Table:
         state = {"rows": rows, "values": self.values[rows], "visits": self.visits[rows]}
         if self.noise is not None:
             state["noise"] = self.noise[rows]
-        if self.states.fitted:
-            state["edges"] = np.concatenate([[], *self.states.edges])
-            state["edge_counts"] = np.array(list(map(len, self.states.edges)), np.int64)
+        state |= self.states.get_state()
         layout = {"states": self.size, "horizon": self.horizon, "masks_vary": self.masks_vary}
         return state | {name: np.array(value) for name, value in layout.items()}
 
@@ -160,9 +158,7 @@ class Table:
         """The values bring their fitted bins with them. Format 1 had none, and no risks."""
         if ("edges" in state) != self.states.fitted:
             self.states = self._states(fitted="edges" in state)
-        edges = self.states.edges
-        if self.states.fitted:
-            edges = np.split(state["edges"], state["edge_counts"].cumsum())[:-1]
+        edges = self.states.stored_edges(state)
         values, width = state["values"], state["values"].shape[2]
         if len(edges) == len(self.states.binned):
             self.lay_out(edges, int(state.get("horizon", self._step_limit)))

@@ -50,6 +50,8 @@ class Collector:
                 if time_step.steps < size:
                     time_step.raise_errors()
                     explorer.begin_episodes(np.asarray(time_step.step_type) == FIRST)
+                for index in () if self.pool.vector else explorer.abandoned(rollout.observations):
+                    self.pool.cut(index)
                 if (steps := steps + time_step.steps) >= request.steps:
                     break
         except EnvError as error:

@@ -10,6 +10,7 @@ from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Packed
 
 _LONGEST_RUN, _RUNS_FROM = 100, 0.15
+_WHOLE = 0.1  # the share of episodes that go on at a dead end
 Scores = tuple[np.ndarray, np.ndarray | None]
 """Scores [B, A], and the actions that come into question."""
 
@@ -80,12 +81,15 @@ class Explorer:
         self._run_odds = self._odds = odds / odds[-1]
         self._runs = np.zeros((size, 2), np.int64)
         self._late_runs = not (settings.explore_repeat or settings.tabular or settings.episodic)
-        self.goals = agent.criterion.draw_goals(rng, size)
+        self._criterion, self.goals = agent.criterion, agent.criterion.draw_goals(rng, size)
+        self._whole = np.ones(size, bool)
         self._met: dict[bytes, Scores] | None = None
 
     def begin_round(self, rng: np.random.Generator, epsilon: float, elapsed: Any = 0) -> None:
         """The agent must not learn until the next call. `elapsed` counts each episode's steps."""
         self.rng, self._epsilon = rng, epsilon
+        if (criterion := self.agent.criterion) is not self._criterion:  # left an older format
+            self._criterion, self.goals = criterion, criterion.draw_goals(rng, self.size)
         # While most steps are random, runs would crowd out the sequences that single steps find.
         self._odds = np.ones(1) if self._late_runs and epsilon > _RUNS_FROM else self._run_odds
         # A greedy policy may be stuck, and only exploration would end its episode.
@@ -94,7 +98,7 @@ class Explorer:
         # A lone environment keeps meeting the same few states of a table. A criterion that
         # is not pure may score them anew each time.
         tabular, pure = self.agent.spec.settings.tabular, self.agent.criterion.pure
-        self._met = {} if self.size == 1 and tabular and pure else None
+        self._met = {} if self.size == 1 and tabular and pure and not self.agent.planned else None
 
     def begin_episodes(self, begun: np.ndarray) -> None:
         """Gives the marked environments new goals, ends their runs, and decides which are calm."""
@@ -103,9 +107,21 @@ class Explorer:
         self._runs[begun, 1] = 0
         if self.goals is not None:
             self.goals[begun] = self.agent.criterion.draw_goals(self.rng, count)
+        if self.agent.planned:
+            self._whole[begun] = self.rng.random(count) < _WHOLE
         if self._calm_share:
             self._calm[begun] = self.rng.random(count) < self._calm_share
             self._epsilons = np.where(self._calm, self._epsilon**3, self._epsilon)
+
+    def abandoned(self, packed: Packed) -> list[int]:
+        """The environments whose episode would only wait for the time limit at a dead end.
+
+        Some are played out all the same, in case there is a way out.
+        """
+        if not self.agent.planned:
+            return []
+        stuck = self.agent.planned.at_dead_end(packed) & np.asarray(packed.elapsed, bool)
+        return np.flatnonzero(stuck & ~self._whole).tolist()
 
     def act(self, packed: Packed) -> np.ndarray:
         # A row's first draw says whether it wanders, and the others rank its actions.
@@ -129,7 +145,7 @@ class Explorer:
 
     def _scores(self, packed: Packed) -> Scores:
         criterion = self.agent.criterion
-        values, mask = self.agent.options(packed, curious=True)
+        values, mask = self.agent.options(packed, curious=True, goals=self.goals)
         if self.goals is None:
             scores = criterion.scores(values, mask)
         else:

@@ -32,7 +32,7 @@ class Rollout:
         """Plays the actions that `act` chooses, for as long as the caller asks for time steps."""
         table = self._agent.actions.table
         while True:
-            actions = act(self._observations)
+            actions = act(self.observations)
             time_step = self._pool.step(table[actions])
             self._record(time_step, actions)
             yield time_step
@@ -42,8 +42,8 @@ class Rollout:
         observations, step_types, rewards, infos, _, _ = time_step
         count_steps(step_type := np.asarray(step_types, np.int8), self.elapsed)
         parts, mask, _ = agent.observations.pack(observations)
-        self._observations = Packed(parts, mask, self.elapsed)
-        check_observations(agent, self._observations, step_type)
+        self.observations = Packed(parts, mask, self.elapsed)
+        check_observations(agent, self.observations, step_type)
         # An environment may write to its `info` again, so tiers that read it cannot wait.
         tier = grade(tiers, self._episodic, step_types, rewards, infos) if tiers.reads_info else ()
         if not self._keeps:

@@ -7,12 +7,29 @@ import numpy as np
 
 from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.criteria.quantile import Quantile
+from rllib_ordinal.data.replay import ReplayBuffer
 from rllib_ordinal.learners.counting import CountingLearner
 from rllib_ordinal.learners.table import TableLearner
 from rllib_ordinal.models.bins import fitted_edges
+from rllib_ordinal.models.states import States
 from rllib_ordinal.training.trainer import GROWTH, Trainer
 
 _PLANNED_BACKUPS = 64  # for each step that `training_intensity` would replay
+
+
+def better_edges(
+    states: States, replay: ReplayBuffer, complete: bool
+) -> tuple[list[np.ndarray] | None, Any]:
+    """Bins that fit the stored steps better, if any do, and the binned columns of those steps.
+
+    Unless those steps are the `complete` experience, bins are only ever split.
+    """
+    if not (states.fitted and len(states.binned)):
+        return None, None
+    before = replay.observations(replay.column("previous", replay.steps()))
+    x = states.flatten(before.parts).astype(float)
+    x, others = x[:, states.binned], x[:, states.countable]
+    return fitted_edges(x, states.bounds, states.edges, others, complete), x
 
 
 class TableTrainer(Trainer):
@@ -78,12 +95,9 @@ class TableTrainer(Trainer):
         """Follows a new horizon or better bins. Gives the steps that the table has yet to learn."""
         learner, table, replay, edges = self.learner, self.learner.table, self.replay, None
         states, horizon, steps = table.states, self.endings.horizon, replay.steps_added
-        if states.fitted and len(states.binned) and steps >= self._due["bins"]:
+        if steps >= self._due["bins"]:
             self._due["bins"] = min(steps * GROWTH, steps + replay.capacity / 2)
-            before = replay.observations(replay.column("previous", replay.steps()))
-            x = states.flatten(before.parts).astype(float)
-            x, others = x[:, states.binned], x[:, states.countable]
-            edges = fitted_edges(x, states.bounds, states.edges, others, replay.oldest == 0)
+            edges, x = better_edges(states, replay, replay.oldest == 0)
         if edges is None and table.affordable(horizon) == table.horizon:
             return fresh
         ids, (values, visits, span) = (

@@ -13,6 +13,7 @@ from rllib_ordinal.data.batch import FIRST, Batch
 from rllib_ordinal.data.endings import Endings
 from rllib_ordinal.data.replay import ReplayBuffer
 from rllib_ordinal.learners.network import NetworkLearner
+from rllib_ordinal.learners.returns import ReturnLearner
 from rllib_ordinal.learners.table import TableLearner
 from rllib_ordinal.settings import scheduled
 
@@ -25,7 +26,7 @@ class Trainer:
     Each of several `learners` has all steps, and draws its own batches by its `rank`.
     """
 
-    learner: NetworkLearner | TableLearner
+    learner: NetworkLearner | TableLearner | ReturnLearner
 
     def __init__(self, agent: Agent, rank: int = 0, learners: int = 1) -> None:
         self.agent, self._rank, self._learners = agent, rank, learners
