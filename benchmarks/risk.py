@@ -86,6 +86,7 @@ def trained(args: argparse.Namespace, env: Callable, seed: int, **settings: Any)
     settings |= {"return_tiers": "auto", "num_envs_per_env_runner": args.envs} | args.config
     run = LocalRun(args.algorithm, env, seed, **settings)
     run.train(args.steps)
+    run.aim()
     return as_policy(run), time.process_time() - start
 
 

@@ -215,12 +215,13 @@ def test_fresh_episodes_correct_a_threshold_only_if_they_refute_it():
     env = scripted(lambda env, _: (0, env.np_random.normal(), True))
     run = LocalRun(TABLE, env, return_tiers="auto", quantile=0.2, num_envs_per_env_runner=8)
     run.train(4000)
-    run.evaluate(10)
     criterion, weights = run.agent.criterion, run.agent.get_state()
-    assert aimed(criterion, weights, run._arena.play, 400) is weights
-    weights["criterion/thresholds"] = weights["criterion/thresholds"] + 1
-    corrected = criterion_of(criterion, aimed(criterion, weights, run._arena.play, 1000))
-    assert corrected.threshold == pytest.approx(-0.84, abs=0.2)
+    play = run.play(np.random.default_rng(0))
+    assert aimed(criterion, weights, play, 400) is weights
+    for error in (-0.5, 1):
+        off = weights | {"criterion/thresholds": criterion.thresholds + error}
+        corrected = criterion_of(criterion, aimed(criterion, off, play, 500))
+        assert corrected.threshold == pytest.approx(-0.84, abs=0.2)
 
 
 def test_a_plan_too_large_for_memory_is_refused(monkeypatch):

@@ -29,8 +29,7 @@ from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.credentials import scrubbed
 from rllib_ordinal.data.batch import STEP, Batch
 from rllib_ordinal.evaluation.best_policy import BestPolicy
-from rllib_ordinal.evaluation.budget import SHARE, Budget, episodes_needed
-from rllib_ordinal.evaluation.target_tier import adopt_target, aimed, has_a_choice
+from rllib_ordinal.evaluation.target_tier import adopt_target, aim, has_a_choice
 from rllib_ordinal.training.loop import TrainingLoop
 from rllib_ordinal.training.progress import Progress, round_steps
 
@@ -248,10 +247,7 @@ class BaseAlgorithm(TrainingLoop, SavingAlgorithm):
         if steps > self._aimed_at and has_a_choice(criterion):
             [seed] = streams.seeds(streams.stream(self.progress.seed, streams.SAVING, 0, steps), 1)
             with self._evaluator(seed) as evaluator:
-                budget = Budget(evaluator.play, SHARE * (steps - self._aimed_at))
-                weights = self.agent.get_state()
-                count = budget.count(weights, episodes_needed(criterion), share=1 / 3)
-                adopt_target(criterion, aimed(criterion, weights, budget.play, count))
+                aim(criterion, self.agent.get_state(), evaluator.play, steps - self._aimed_at)
             self._aimed_at = steps
 
     @contextmanager

@@ -5,20 +5,20 @@ from functools import partial
 from typing import TypeGuard
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, expit, logit
+from scipy.special import bdtr, bdtrc
 
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.criteria.quantile import AllThresholds
 from rllib_ordinal.criteria.ranking import at_least, failed
 from rllib_ordinal.criteria.returns import ReturnCriterion
-from rllib_ordinal.evaluation.budget import Play, Weights
+from rllib_ordinal.evaluation.budget import SHARE, Budget, Play, Weights, episodes_needed
 from rllib_ordinal.tiers import quantile_tier
 
 _PART = "criterion/"
 _MEASURED = f"{_PART}measured"
 _TELLING = 3  # episodes to expect beyond the quantile, for a sample to speak for itself
 _REFUTED = 0.005  # the chance of a sample so far off to one side, were the belief right
-_CORRECTIONS = 4
+_BISECTIONS = 6
 Aiming = AllThresholds | ReturnCriterion
 
 
@@ -83,25 +83,42 @@ def aimed(criterion: Criterion, weights: Weights, play: Play, count: int) -> Wei
     return weights | {_MEASURED: _in_order(chances, low)}
 
 
+def aim(criterion: Criterion, weights: Weights, play: Play, steps: float) -> None:
+    """Gives `criterion` its target, from the evaluation that `steps` of training pay for."""
+    budget = Budget(play, SHARE * steps)
+    count = budget.count(weights, episodes_needed(criterion), share=1 / 3)
+    adopt_target(criterion, aimed(criterion, weights, budget.play, count))
+
+
 def _corrected(own: ReturnCriterion, weights: Weights, play: Play, count: int) -> Weights:
     """The learned threshold stands unless `count` episodes refute the chance of reaching it.
 
-    So few could not place it as finely as all the steps of training did. If they do refute it, the
-    odds of every threshold are taken to be off by as much, and the new choice is tested in turn.
+    So few could not place it as finely as all the steps of training did. If they do refute it,
+    a bisection looks for the highest threshold that is reached often enough when it is played for.
     """
-    for _ in range(_CORRECTIONS):
-        chances = (own.start_chances if own.measured is None else own.measured).clip(1e-4, 1 - 1e-4)
-        episodes, belief, tested = play(weights, count), chances[own.target], own.target
-        hits = int(np.count_nonzero((own.returns(episodes) >= own.threshold) & ~failed(episodes)))
-        if min(bdtr(hits, count, belief), bdtrc(hits - 1, count, belief)) > _REFUTED:
-            break
-        shift = logit((hits + 0.5) / (count + 1)) - logit(belief)
-        own.measured = np.append(1.0, expit(logit(chances[1:]) + shift))
-        own.commit(own.quantile)
-        weights = weights | {_MEASURED: own.measured}
-        if own.target == tested:
-            break
-    return weights
+    chances = own.start_chances if own.measured is None else own.measured
+    places, bar, target = np.arange(len(chances)), 1 - own.quantile, own.target
+    reached = partial(quantile_tier, quantile=own.quantile, side=own.side)
+
+    def played_for(place: int) -> np.ndarray:
+        episodes = play(weights | {_MEASURED: (places <= place).astype(float)}, count)
+        outcomes = own.thresholds.searchsorted(own.returns(episodes), "right")
+        return at_least(outcomes * ~failed(episodes), len(chances))
+
+    seen, belief = played_for(target), chances[target].clip(1e-4, 1 - 1e-4)
+    hits, low = round(seen[target] * count), reached(seen)
+    if low < target and bdtr(hits, count, belief) < _REFUTED:
+        high = target
+    elif low >= target and bdtrc(hits - 1, count, belief) < _REFUTED:
+        high = 1 + max(low, reached((chances + 2 * (seen[target] - belief)).clip(0)))
+    else:
+        return weights
+    for _ in range(_BISECTIONS):
+        if high - low > 1:
+            found = reached(played_for(middle := (low + high) // 2))
+            low, high = max(low, found), high if found >= middle else middle
+    above, below = np.maximum(chances, min(bar + 1e-6, 1)), np.minimum(chances, bar - 1e-6)
+    return weights | {_MEASURED: np.where(places <= low, above, below)}
 
 
 def charted(criterion: Criterion, weights: Weights, play: Play, count: int) -> Weights:

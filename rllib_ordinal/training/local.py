@@ -15,6 +15,8 @@ from rllib_ordinal.data.batch import Batch
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.evaluation.arena import Arena
 from rllib_ordinal.evaluation.best_policy import BestPolicy
+from rllib_ordinal.evaluation.budget import Play
+from rllib_ordinal.evaluation.target_tier import aim, has_a_choice
 from rllib_ordinal.rollout.collector import Collector
 from rllib_ordinal.rollout.factory import make_pool
 from rllib_ordinal.threads import torch_threads
@@ -74,8 +76,19 @@ class LocalRun(TrainingLoop):
         progress = self.progress
         progress.evaluations += 1
         rng = streams.stream(progress.seed, streams.EVALUATION, 0, progress.evaluations)
+        return self.best_policy.evaluate(self.agent, self.play(rng, count), progress.steps, count)
+
+    def aim(self) -> None:
+        """Picks a quantile policy's target from fresh episodes, as an algorithm does on saving."""
+        agent, steps = self.agent, self.progress.steps
+        if has_a_choice(agent.criterion):
+            rng = streams.stream(self.progress.seed, streams.SAVING, 0, steps)
+            aim(agent.criterion, agent.get_state(), self.play(rng), steps)
+
+    def play(self, rng: np.random.Generator, count: int | None = None) -> Play:
+        """What plays any weights, on environments of its own for about `count` episodes."""
         if self._arena is None:
             pool = partial(make_pool, self.spec, min(count or 32, 32))
             self._arena = Arena(Agent(self.spec), pool, rng)
         self._arena.rng = rng
-        return self.best_policy.evaluate(self.agent, self._arena.play, progress.steps, count)
+        return self._arena.play
