@@ -42,6 +42,13 @@ def pick(x: Array, columns: Array) -> Array:
     return x[namespace(x).arange(len(x), device=x.device), columns]
 
 
+def gather(x: Array, places: Array, axis: int) -> Array:
+    """`take_along_axis`, which in torch would fix a traced graph's batch size."""
+    return (
+        np.take_along_axis(x, places, axis) if isinstance(x, np.ndarray) else x.gather(axis, places)
+    )
+
+
 def cast(x: Array, dtype: str) -> Array:
     """`x` with the named element type."""
     return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else x.to(getattr(torch, dtype))
@@ -77,7 +84,7 @@ def count_up_to(ascending: np.ndarray, x: Array) -> Array:
     """How many entries of `ascending` are at most each entry of `x`. ONNX has no binary search."""
     if isinstance(x, np.ndarray):
         return ascending.searchsorted(x, "right")
-    return (like(ascending, x) <= x[:, None]).sum(-1)
+    return (like(ascending, x) <= x[..., None]).sum(-1)
 
 
 @compiled

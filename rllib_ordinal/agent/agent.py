@@ -9,12 +9,14 @@ from rllib_ordinal import streams
 from rllib_ordinal.agent.settings import QQLearningSettings
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.arrays import Array, to_numpy
+from rllib_ordinal.criteria.grid import NeedGrid
 from rllib_ordinal.criteria.quantile import AllThresholds, QuantileSettings, by_tier
 from rllib_ordinal.criteria.returns import MISS, ReturnCriterion
 from rllib_ordinal.models.actions import Actions
 from rllib_ordinal.models.fused import FusedNetwork
 from rllib_ordinal.models.observations import STEP_KEY, Observations, Packed
 from rllib_ordinal.models.planned import PlannedTable
+from rllib_ordinal.models.return_network import ReturnNetwork
 from rllib_ordinal.models.table import ReturnTable, Table
 from rllib_ordinal.settings import NetworkSettings, TableSettings
 from rllib_ordinal.tiers import RETURN_KEY, ReturnTiers
@@ -46,6 +48,8 @@ class Agent:
         self.averaged: Any
         self.planned: PlannedTable | None = None
         """The `model` of a table for returns, but for the time that it plays an older format."""
+        self.grid: NeedGrid | None = None
+        """What a network for returns learns in the criterion's place."""
         if isinstance(settings, TableSettings):
             if isinstance(self.criterion, ReturnCriterion):
                 self.planned = PlannedTable(
@@ -56,14 +60,23 @@ class Agent:
             table = ReturnTable if view.tracks_return else Table
             self.model = self.averaged = table(*basis, settings, added, view.step_limit)
             return
+        assert isinstance(settings, NetworkSettings)
+        [seed] = streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)
+        if isinstance(self.criterion, ReturnCriterion):
+            self.model = ReturnNetwork(*basis[:2], self.criterion, settings, seed)
+            self.grid = self.model.grid
+        else:
+            self.model = FusedNetwork(*basis, settings, self._ranges(), seed)
+        self.averaged = self.model.twin() if settings.weight_averaging else self.model
+
+    def _ranges(self) -> dict[tuple, tuple]:
+        """The spans of the step count and of the return, where they are a network's inputs."""
+        settings, view = self.spec.settings, self.spec.view
         ranges: dict[tuple, tuple] = {(STEP_KEY,): (0, view.step_limit)} if view.step_limit else {}
         if isinstance(settings, QuantileSettings) and (cuts := settings.return_tiers):
             low, high = min(0, cuts[0]), max(0, cuts[-1])
             ranges[(RETURN_KEY,)] = (low, high) if low < high else (-1, 1)
-        assert isinstance(settings, NetworkSettings)
-        [seed] = streams.seeds(streams.stream(seed, streams.WEIGHTS), 1)
-        self.model = FusedNetwork(*basis, settings, ranges, seed)
-        self.averaged = self.model.twin() if settings.weight_averaging else self.model
+        return ranges
 
     @property
     def needs_clock(self) -> bool:
@@ -149,7 +162,7 @@ class Agent:
         self.criterion.set_state(part("criterion/"))
         if not self.spec.settings.tabular:
             for network in (self.model, self.averaged):
-                network.reshape(int(state.get("model/horizon", 0)), self.criterion)
+                network.reshape(int(state.get("model/horizon", 0)), self.grid or self.criterion)
         self.model.set_state(part("model/"))
         if self.averaged is not self.model:
             self.averaged.polyak_update(self.model, 1)

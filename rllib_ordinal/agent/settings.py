@@ -155,7 +155,9 @@ class DeepQQLearningSettings(NetworkSettings, _Episodic):
 
     @property
     def against_needs(self) -> str | None:
-        return "DeepQQLearning"
+        """Given cut points are kept exact, as outputs of their own, wherever that is possible."""
+        by_need = issubclass(self.find_criterion(self.criterion), ReturnCriterion)
+        return None if by_need or self.return_tiers == AUTO or self.gamma < 1 else "cut points"
 
 
 BUILT_IN = {each.name: each for each in (*_Stepwise.criteria, *_Episodic.criteria)}

@@ -140,6 +140,9 @@ class Criterion:
         marks = xp.astype(xp.broadcast_to(taken[..., None], online.shape), online.dtype)
         return self.successor(online, marks, mask) >= 1
 
+    def mark_loops(self, targets: Array, stayed: Array, circled: Array) -> None:
+        """Adjusts a network's one-step `targets` in place, if episodes can go round in circles."""
+
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray | None:
         """What `count` exploring episodes each play for, if not for the usual thing."""
         return None

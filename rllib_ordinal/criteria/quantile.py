@@ -185,6 +185,9 @@ class AllThresholds(Quantile):
         ended = step.terminated | step.truncated
         return pace.targets(ended, self.payoff(step.tier), self._rank(step), following)
 
+    def mark_loops(self, targets: Array, stayed: Array, circled: Array) -> None:
+        pace.mark(targets, stayed, circled)
+
     @property
     def start_chances(self) -> np.ndarray:
         """The learned best chance of each tier or better."""

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from rllib_ordinal.arrays import Array, cast, like, namespace, take, to_numpy
-from rllib_ordinal.criteria import pace
 from rllib_ordinal.criteria.base import Criterion
 from rllib_ordinal.data.batch import STEP, Batch
 from rllib_ordinal.data.postprocessing import n_step_targets
@@ -108,7 +107,7 @@ class NetworkLearner:
         target = criterion.backup(rows.step(), following)
         if rows.circled is not None:
             going = rows.step_type == STEP
-            pace.mark(target, going & rows.stayed, going & rows.circled)
+            criterion.mark_loops(target, going & rows.stayed, going & rows.circled)
         return target
 
     def fit(self, batch: Batch, targets: Array, lr: float) -> np.ndarray:

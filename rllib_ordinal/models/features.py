@@ -1,6 +1,6 @@
 """From packed observations to a network's input: scaled numbers, one-hot categories, images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,11 +13,15 @@ MAX_CATEGORIES = 1_000_000
 
 
 class Features:
-    """Turns one part into float32: [B, D], or [B, C, H, W] for an image."""
+    """Turns one part, but for its `hidden` paths, into float32 [B, D] or an image [B, C, H, W]."""
 
-    def __init__(self, part: Part, scaling: str, ranges: Mapping[tuple, tuple]) -> None:
+    def __init__(
+        self, part: Part, scaling: str, ranges: Mapping[tuple, tuple], hidden: Sequence[tuple] = ()
+    ) -> None:
         self._part = part
-        self._numbers = np.flatnonzero(~part.categorical)
+        self._numbers = np.flatnonzero(
+            part.columns(lambda x: not (x.categorical or x.path in hidden))
+        )
         categories = np.flatnonzero(part.categorical)
         sizes = (part.high - part.low + 1)[categories].astype(np.int64)
         if sizes.sum() > MAX_CATEGORIES:
@@ -49,7 +53,7 @@ class Features:
         A value that is no category has no 1, and its place is -1.
         """
         flat = values.reshape(-1, len(self._part.low))
-        numbers = flat[:, self._numbers] if len(self._columns) else flat
+        numbers = flat[:, self._numbers] if len(self._numbers) < flat.shape[1] else flat
         numbers = self.scaling(numbers)
         if self._part.image:
             return self._channels_first(numbers)

@@ -37,13 +37,16 @@ class Network(nn.Module):
         settings: NetworkSettings,
         ranges: Mapping[tuple, tuple],
         seed: int,
+        hidden: Sequence[tuple] = (),
     ) -> None:
+        """`ranges` and `hidden` name observations by their paths; see `Scaling` and `Features`."""
         super().__init__()
         self.settings, self.link, self.width = settings, criterion.matching_loss, criterion.width
         self.horizon = 0
         """The time limit, if the steps elapsed are an input."""
         self.features = [
-            Features(part, settings.observation_scaling, ranges) for part in observations.parts
+            Features(part, settings.observation_scaling, ranges, hidden)
+            for part in observations.parts
         ]
         shapes = [features.shape for features in self.features]
         self.floats_per_row = sum(map(math.prod, shapes)) + actions * criterion.width
@@ -124,7 +127,10 @@ class Network(nn.Module):
 
     def twin(self) -> Self:
         """A copy that shares the scaling, and is not trained."""
-        return copy.deepcopy(self, {id(self.features): self.features}).requires_grad_(False)
+        return copy.deepcopy(self, {id(x): x for x in self._shared()}).requires_grad_(False)
+
+    def _shared(self) -> list[Any]:
+        return [self.features]
 
     def polyak_update(self, other: "Network", tau: float) -> None:
         """Moves the weights the share `tau` of the way to `other`'s, and takes its buffers."""

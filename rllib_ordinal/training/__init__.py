@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.training.network import NetworkTrainer
+from rllib_ordinal.training.return_network import ReturnNetworkTrainer
 from rllib_ordinal.training.returns import ReturnTrainer
 from rllib_ordinal.training.table import TableTrainer
 from rllib_ordinal.training.trainer import Trainer
@@ -17,4 +18,4 @@ def make_trainer(
         return ReturnTrainer(agent)
     if agent.spec.settings.tabular:
         return TableTrainer(agent)
-    return NetworkTrainer(agent, rank, learners, average)
+    return (ReturnNetworkTrainer if agent.grid else NetworkTrainer)(agent, rank, learners, average)

@@ -24,18 +24,18 @@ class NetworkTrainer(Trainer):
         self, agent: Agent, rank: int = 0, learners: int = 1, average: Callable | None = None
     ) -> None:
         super().__init__(agent, rank, learners)
-        self.learner = NetworkLearner(agent.criterion, agent.model, agent.averaged, average)
+        self.learner = NetworkLearner(
+            agent.grid or agent.criterion, agent.model, agent.averaged, average
+        )
         self._support = None if self._settings.episodic else Support(agent.observations)
-        self._paced = False
+        self._loops = False
 
     def _observe(self, ids: np.ndarray, fresh: np.ndarray) -> None:
         replay, network, endings = self.replay, self.learner.online, self.endings
         network.observe(replay.observations(ids))
-        before, now = (
-            int(math.log(steps + 0.5, GROWTH))
-            for steps in (replay.steps_added - len(fresh), replay.steps_added)
-        )
-        if before != now and not all(part.image for part in self.agent.observations.parts):
+        if self._has_grown(len(fresh)) and not all(
+            part.image for part in self.agent.observations.parts
+        ):
             count = min(replay.end - replay.oldest, _REVIEWED)
             rows = np.linspace(replay.oldest, replay.end - 1, count).astype(np.int64)
             network.review(replay.observations(rows))
@@ -43,9 +43,14 @@ class NetworkTrainer(Trainer):
             timed_out = fresh[replay.column("step_type", fresh) == TRUNCATED]
             acted = replay.observations(replay.column("previous", fresh))
             self._support.add(acted.parts, replay.observations(timed_out).parts)
+        self._loops = endings.loops and not endings.horizon
         if isinstance(criterion := self.agent.criterion, AllThresholds):
-            criterion.paced = self._paced = endings.loops and not endings.horizon
+            criterion.paced = self._loops
         self.learner.reshape(endings.horizon)
+
+    def _has_grown(self, fresh: int) -> bool:
+        now = self.replay.steps_added + 0.5
+        return int(math.log(now - fresh, GROWTH)) != int(math.log(now, GROWTH))
 
     def _train(self, fresh: np.ndarray, updates: int, rate: float, rng: np.random.Generator) -> int:
         learner, settings = self.learner, self.learner.online.settings
@@ -62,13 +67,13 @@ class NetworkTrainer(Trainer):
 
     def batch(self, ids: np.ndarray, weights: np.ndarray | None = None) -> Batch:
         """The sequences that begin with these steps, on the device where they get targets."""
-        batch = self.replay.sequences(ids, self._settings.n_step, weights, self._paced)
+        batch = self.replay.sequences(ids, self._settings.n_step, weights, self._loops)
         if (support := self._support) is not None and (cut := batch.step_type == TRUNCATED).any():
             parts = batch.observations.parts
             ends = self.endings.ends(lambda: support.lacks([part[cut] for part in parts]))
             batch.step_type[cut] = np.where(ends, TIMED_OUT, TRUNCATED)
         device = self.learner.online.device
-        return batch.to(device) if self.agent.criterion.pure and device.type != "cpu" else batch
+        return batch.to(device) if self.learner.criterion.pure and device.type != "cpu" else batch
 
     def get_state(self) -> dict[str, Any]:
         state = super().get_state()
