@@ -8,11 +8,13 @@ import numpy as np
 
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.grid import fitting_edges
+from rllib_ordinal.criteria.returns import DOUBT, MISS
 from rllib_ordinal.data.batch import FIRST
 from rllib_ordinal.training.network import NetworkTrainer
 
 _STARTS, _SAMPLE = 256, 4096  # the newest start states that are valued, and steps for the grid
 _FINER = 0.75  # a new grid must narrow the cells of recent returns to this share
+_ERRORS = 2  # standard errors by which a learned chance is taken to run high
 _PARTS = 4  # thresholds in each cell
 
 
@@ -86,4 +88,11 @@ class ReturnNetworkTrainer(NetworkTrainer):
             places = np.arange((grid.width - 1) * _PARTS + 1) / _PARTS
             thresholds = np.interp(places, np.arange(grid.width), grid.centres)
         spread = (misses * (1 - misses)) @ np.diff(grid.edges)  # half the mean gap of two returns
-        criterion.expect(thresholds, grid.at(misses, thresholds), 2 * float(spread))
+        start, ended = grid.at(misses, thresholds), max(self._episodes(), 1)
+        start[:, DOUBT] = _ERRORS * np.sqrt(start[:, MISS] * (1 - start[:, MISS]) / ended)
+        criterion.expect(thresholds, start, 2 * float(spread))
+
+    def _episodes(self) -> float:
+        """About how many the replay buffer holds."""
+        replay = self.replay
+        return (replay.end - replay.oldest) * len(self._starts) / (replay.end - self._starts[0])
