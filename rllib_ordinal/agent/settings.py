@@ -6,7 +6,7 @@ from functools import cache
 from inspect import get_annotations
 from typing import Any, ClassVar, Literal
 
-from pydantic import StrictBool
+from pydantic import StrictBool, model_validator
 
 from rllib_ordinal import names
 from rllib_ordinal.criteria.avoid import Avoiding
@@ -152,6 +152,19 @@ class QQLearningSettings(TableSettings, _Episodic):
 
 class DeepQQLearningSettings(NetworkSettings, _Episodic):
     dueling: StrictBool = True
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return super().defaults() | {"dueling": None}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_dueling(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """With dueling, a grid of needs overrated its chances in tuning."""
+        if given.get("dueling") is not None:
+            return given
+        grid = given.get("return_tiers") == AUTO or given.get("gamma", 1) != 1
+        return given | {"dueling": not (grid or given.get("criterion") == "cvar")}
 
     @property
     def against_needs(self) -> str | None:
