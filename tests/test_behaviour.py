@@ -313,6 +313,7 @@ def test_inference_says_what_it_expected():
             {"tiers": CARTPOLE[::-1], "decision_rule": "plurality_runoff"},
         ),
         ("QQLearning", "Inventory-v0", {"return_tiers": [6, 14, 22], "quantile": 0.1}),
+        ("QQLearning", "Inventory-v0", {"return_tiers": "auto", "quantile": 0, "gamma": 0.9}),
         ("DeepQQLearning", "Inventory-v0", {"return_tiers": [6, 14, 22], "quantile": 0.1}),
     ],
 )

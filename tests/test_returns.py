@@ -252,3 +252,38 @@ def test_a_return_that_is_not_finite_is_refused(reward, message):
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(SettingsError, match=message):
         LocalRun(TABLE, storms(), **settings)
+
+
+def test_exploring_episodes_do_not_wait_at_a_dead_end():
+    """After the first step nothing changes, so most steps would teach nothing."""
+
+    def move(env, action):
+        return 1, float(env.luck(0.4 + 0.2 * action)) if env.clock == 1 else 0.0, False
+
+    run = LocalRun(TABLE, scripted(move, space=spaces.Discrete(2), limit=50), return_tiers="auto")
+    lengths = run.train(5000)[:, 1]
+    starts = run.trainer.replay.column("elapsed", run.trainer.replay.steps()) == 1
+    assert starts.sum() > 4 * 5000 / 50
+    assert set(lengths) == {50}
+
+
+def test_the_plan_counts_only_on_actions_that_will_be_legal():
+    class Locked(gym.Env):
+        """Take 2 now, or enter a room whose 3 is on offer only half of the time."""
+
+        observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            self.room = 0
+            return 0, {"action_mask": np.ones(2, np.int8)}
+
+        def step(self, action):
+            reward, ends = ((2, 0), (0, 3))[self.room][action], self.room or not action
+            self.room, mask = 1, np.array([1, self.np_random.integers(2)], np.int8)
+            return 1, reward, bool(ends), False, {"action_mask": mask}
+
+    policy = auto(Locked, 2000, quantile=0.2)
+    assert [policy.at_quantile(q).threshold for q in (0.2, 0.8)] == pytest.approx([2, 3])
+    with pytest.raises(OrdinalError, match="needs action_mask"):
+        policy.compute_single_action(1, episode_return=0)

@@ -109,7 +109,7 @@ class ReturnCriterion(RankedByQuantile):
         return mean * values[..., MEAN] - loss
 
     def draw_goals(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """For each episode [B, 2], a threshold and its zeal for what is in doubt."""
+        """For each episode [B, 2], a threshold and its zeal: the worth of a doubt, -1 if greedy."""
         own, level, zeal = rng.random((3, count))
         near = self.quantile + (level - 1 / 3) * min(self.quantile, 1 - self.quantile)
         misses = np.maximum.accumulate(self.start[:, MISS])

@@ -305,7 +305,8 @@ def _back_up(
     needs, tops, count = np.empty(len(returns) + 1), np.empty(len(returns) + 1), 0
     for x in returns:
         if count == 0 or x - tops[count - 1] > _ALIKE * (abs(x) + rule.scale):
-            needs[count] = (tops[count - 1] + x) / 2 if count else x - rule.scale
+            share = 0.499 if (start + count) % 2 else 0.501  # a return halfway goes either way
+            needs[count] = x - (share * (x - tops[count - 1]) if count else rule.scale)
             tops[count], count = x, count + 1
     needs[count] = tops[count] = tops[count - 1] + rule.scale
     values = _action_values(world, pieces, spans, rule, cells, needs[: count + 1], tops)
@@ -355,7 +356,7 @@ def sweep(
     `seen` has not changed since its last backup. Gives the pieces now used, the nodes that there
     was room for, the outcomes that were read, and whether all was exact.
     """
-    own, read, exact, newest = np.empty(cells.shape[1], np.int64), 0, True, used
+    own, read, exact = np.empty(cells.shape[1], np.int64), 0, True
     for done, node in enumerate(nodes):
         if used + 2 * len(levels) + 3 > len(pieces.edges):
             return used, done, read, exact

@@ -10,7 +10,15 @@ from rllib_ordinal.arrays import Array, cast, count_up_to, like, namespace
 from rllib_ordinal.criteria.returns import DOUBT, MISS, SHORTFALL, ReturnCriterion
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import Observations, Packed
-from rllib_ordinal.models.plan import START, Dynamics, Pieces, Rule, look_ahead, traced_look_ahead
+from rllib_ordinal.models.plan import (
+    ENDED,
+    START,
+    Dynamics,
+    Pieces,
+    Rule,
+    look_ahead,
+    traced_look_ahead,
+)
 from rllib_ordinal.models.states import States
 from rllib_ordinal.settings import TableSettings
 from rllib_ordinal.tiers import RETURN_KEY
@@ -89,6 +97,11 @@ class PlannedTable:
         if goals is not None:
             values[..., DOUBT] += _NOVELTY * plan.novelty[cells] * (goals[:, 1:] > 0)
         return with_shortfall(values, needs[:, None]), tries
+
+    @property
+    def can_end(self) -> bool:
+        """Whether it knows of a way to end an episode."""
+        return self.plan is not None and bool((self.plan.world.leads_to == ENDED).any())
 
     def at_dead_end(self, packed: Packed) -> np.ndarray:
         """For each observation, whether the rest of its episode has nothing to teach."""

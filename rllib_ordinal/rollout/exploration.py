@@ -95,6 +95,10 @@ class Explorer:
         # A greedy policy may be stuck, and only exploration would end its episode.
         self._calm &= elapsed < self.agent.spec.longest_episode / 4
         self._epsilons = np.where(self._calm, epsilon**3, epsilon)
+        planned = self.agent.planned
+        if planned and planned.criterion is criterion and not planned.horizon and planned.can_end:
+            assert self.goals is not None  # zeal alone might never end an episode
+            self.goals[np.flatnonzero(elapsed > self.agent.spec.longest_episode / 20), 1] = -1
         # A lone environment keeps meeting the same few states of a table. A criterion that
         # is not pure may score them anew each time.
         tabular, pure = self.agent.spec.settings.tabular, self.agent.criterion.pure

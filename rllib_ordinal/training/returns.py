@@ -12,7 +12,7 @@ from rllib_ordinal.training.trainer import GROWTH, Trainer
 
 _BACKUPS = 500  # of one plan, for each step that `training_intensity` replays until the next
 _HURRY = 4  # cheap plans get only so small a part of that
-_STALEST = 0.1  # the share of all steps that a plan may be behind, whatever it costs
+_FRESH, _STALEST = 0.1, 0.5  # the share of all steps that a plan is behind: as a rule, and at most
 
 
 class ReturnTrainer(Trainer):
@@ -45,8 +45,10 @@ class ReturnTrainer(Trainer):
         if steps < due["plan"] and table.horizon == self.endings.horizon:
             return 1
         pay = _BACKUPS * rate * self._settings.train_batch_size_per_learner
-        cost = learner.plan(self.endings.horizon, self.endings.longest, pay * _STALEST * steps)
-        due["plan"] = steps + min(_HURRY * cost / pay, _STALEST * steps)
+        cost = learner.plan(self.endings.horizon, self.endings.longest, pay * _FRESH * steps) / pay
+        due["plan"] = steps + min(
+            max(min(_HURRY * cost, _FRESH * steps), cost / _HURRY), _STALEST * steps
+        )
         self.agent.use_rounded_returns(False)
         return 1
 
