@@ -66,7 +66,7 @@ class Planner:
             layers.append(layers[-1].copy() if left > 1 else self._unknown())
             if timed:
                 self._seen[:] = 0
-            settled = self._improve(*layers[-2:], world.cells[depth - left if timed else 0])
+            settled = self._improve(layers[-2], layers[-1], world.cells[(depth - left) * timed])
             if settled and not timed and left > 1:
                 break
         return np.array(layers)
