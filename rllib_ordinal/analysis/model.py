@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from rllib_ordinal.envs.finite import check_table
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.tiers import RETURN_KEY, ReturnTiers, Tiers
+from rllib_ordinal.tiers import ReturnTiers, Tiers, Unranked
 
 MAX_TRANSITIONS = 20_000_000
 
@@ -26,9 +26,11 @@ class Stage:
 
     situations: np.ndarray  # [n], sorted
     legal: np.ndarray  # [n, actions]
-    rewards: np.ndarray  # [n, actions], expected
+    rewards: np.ndarray  # [n, actions], expected, and discounted to the episode's start
     moves: csr_array  # chance of each situation of the next stage (with no time limit, of this one)
     ends: csr_array  # chance of ending in each tier
+    returns: np.ndarray  # those that episodes can end with here, if the model follows returns
+    finishes: csr_array  # chance of ending with each of them
 
     @property
     def states(self) -> np.ndarray:
@@ -49,13 +51,35 @@ class _Transitions(NamedTuple):
     target: np.ndarray
 
 
+def read_table(env: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The legal actions [states, actions], and a row for each transition that they can make.
+
+    A row is the state, action, chance, next state, reward, and whether it terminates.
+    """
+    check_table(env.P, env.initial_state_distrib)
+    legal = np.ones((len(env.P), len(env.P[0])), bool)
+    if hasattr(env, "action_mask"):
+        legal[:] = [env.action_mask(state) for state in range(len(env.P))]
+    rows = [
+        (state, action, *transition)
+        for state, action in np.argwhere(legal).tolist()
+        for transition in env.P[state][action]
+        if transition[0] > 0
+    ]
+    return legal, np.array(rows, dtype=float)
+
+
 class Model:
     """`stages` in order of time, and `start`: the chance of each situation of the first."""
 
-    def __init__(self, env: Any, tiers: Tiers, limit: int | None) -> None:
-        self.tiers, self.limit = tiers, limit
-        self.by_return = isinstance(tiers, ReturnTiers)
-        self._read(env)
+    def __init__(self, env: Any, tiers: Tiers, limit: int | None, gamma: float = 1.0) -> None:
+        self.tiers, self.limit, self.gamma = tiers, limit, gamma
+        self.by_return = isinstance(tiers, ReturnTiers | Unranked)
+        self.masked = hasattr(env, "action_mask")
+        self._legal, table = read_table(env)
+        self._offsets = np.searchsorted(table[:, 0], np.arange(len(env.P) + 1))
+        self._table = table[:, 1:].T
+        self.stages: list[Stage] = []
         self._size = 0
         start = np.asarray(env.initial_state_distrib, dtype=float)
         first = np.flatnonzero(start)
@@ -64,29 +88,9 @@ class Model:
             situations = self._closure(situations)
         self.start = np.zeros(len(situations))
         self.start[np.searchsorted(situations, first)] = start[first]
-        self.stages: list[Stage] = []
         while len(situations) and len(self.stages) < (limit or 1):
             stage, situations = self._stage(situations, len(self.stages) + 1 == limit)
             self.stages.append(stage)
-
-    def _read(self, env: Any) -> None:
-        """Flatten `P` into columns, without illegal actions and transitions of chance 0."""
-        check_table(env.P, env.initial_state_distrib)
-        self.masked = hasattr(env, "action_mask")
-        self._legal = np.ones((len(env.P), len(env.P[0])), bool)
-        if self.masked:
-            self._legal[:] = [env.action_mask(state) for state in range(len(env.P))]
-        table = np.array(
-            [
-                (state, action, *transition)
-                for state, action in np.argwhere(self._legal).tolist()
-                for transition in env.P[state][action]
-                if transition[0] > 0
-            ],
-            dtype=float,
-        )
-        self._offsets = np.searchsorted(table[:, 0], np.arange(len(env.P) + 1))
-        self._table = table[:, 1:].T
 
     def _steps(self, situations: np.ndarray) -> _Transitions:
         states = situations.real.astype(np.int64)
@@ -95,11 +99,13 @@ class Model:
         if self._size > MAX_TRANSITIONS:
             raise OrdinalError(
                 f"The model unrolls to more than {MAX_TRANSITIONS:,} transitions, too many to "
-                "solve exactly. A shorter time limit or fewer distinct rewards makes it smaller."
+                "solve exactly. A shorter time limit or fewer distinct rewards makes it smaller. "
+                "For the best quantile and CVaR of such a model, use brackets.best_possible."
             )
         source = np.repeat(np.arange(len(states)), counts)
         index = np.arange(len(source)) + (self._offsets[states + 1] - counts.cumsum())[source]
         action, chance, following, reward, terminated = self._table[:, index]
+        reward = reward * self.gamma ** len(self.stages)
         total = situations.imag[source] + reward if self.by_return else 0.0
         row = source * self._legal.shape[1] + action.astype(np.int64)
         return _Transitions(row, chance, reward, terminated > 0, following + 1j * total)
@@ -131,15 +137,11 @@ class Model:
         following = np.unique(targets) if self.limit else situations
         graded = steps.target.imag if self.by_return else steps.reward
         endings, which = np.unique((graded + 1j * steps.terminated)[over], return_inverse=True)
-        tiers = [
-            self.tiers.grade(
-                end.real,
-                end.imag > 0,
-                cut_off and not end.imag,
-                {RETURN_KEY: end.real} if self.by_return else {},
-            )
-            for end in endings.tolist()
-        ]
+        if self.by_return:
+            tiers = np.searchsorted(getattr(self.tiers, "edges", []), endings.real, "right")
+        else:
+            terminated = endings.imag > 0
+            tiers = self.tiers.grade_all(endings.real, terminated, cut_off & ~terminated)
 
         def matrix(chosen: np.ndarray, columns: np.ndarray, width: int) -> csr_array:
             return csr_array(
@@ -148,5 +150,6 @@ class Model:
 
         rewards = np.bincount(steps.row, steps.chance * steps.reward, legal.size)
         moves = matrix(~over, np.searchsorted(following, targets), len(following))
-        ends = matrix(over, np.array(tiers, int)[which], len(self.tiers.names))
-        return Stage(situations, legal, rewards.reshape(legal.shape), moves, ends), following
+        ends = matrix(over, tiers.astype(int)[which], len(self.tiers.names))
+        outcomes = ends, endings.real, matrix(over, which, len(endings))
+        return Stage(situations, legal, rewards.reshape(legal.shape), moves, *outcomes), following

@@ -1,8 +1,10 @@
 """Exact answers for environments with a `P` table, to judge learned policies by."""
 
-from collections.abc import Sequence
+import heapq
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +15,10 @@ from rllib_ordinal.analysis.model import Model, Stage
 from rllib_ordinal.analysis.planning import Solution, best_plan, visits
 from rllib_ordinal.envs.view import time_limit
 from rllib_ordinal.errors import OrdinalError
-from rllib_ordinal.tiers import ReturnTiers, or_better, parse_tiers, quantile_tier
+from rllib_ordinal.tiers import AUTO, ReturnTiers, Unranked, or_better, parse_tiers, quantile_tier
+
+_NEEDS_RETURNS = f"This is about returns: give the solver return_tiers={AUTO!r}, or cut points."
+_ROUNDING = 1e-13  # of the largest return: sums that differ by less are the same
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Outcome:
 
     chances: np.ndarray  # of each tier, worst first
     mean_return: float
+    returns: np.ndarray | None = None  # with `return_tiers`, all that can happen, ascending
+    return_chances: np.ndarray | None = None
 
     @property
     def at_least(self) -> np.ndarray:
@@ -31,6 +38,22 @@ class Outcome:
 
     def quantile_tier(self, quantile: float, side: str = "upper") -> int:
         return quantile_tier(self.at_least, quantile, side)
+
+    def value_at_risk(self, quantile: float, side: str = "upper") -> float:
+        """The quantile of the return."""
+        returns, chances = self._distribution(quantile)
+        return float(returns[quantile_tier(or_better(chances), quantile, side)])
+
+    def cvar(self, quantile: float) -> float:
+        """The mean of the worst share `quantile` of the returns."""
+        returns, chances = self._distribution(quantile)
+        return float(returns @ np.diff(chances.cumsum().clip(max=quantile), prepend=0) / quantile)
+
+    def _distribution(self, quantile: float) -> tuple[np.ndarray, np.ndarray]:
+        check_level(quantile)
+        if self.returns is None or self.return_chances is None:
+            raise OrdinalError(_NEEDS_RETURNS)
+        return self.returns, self.return_chances
 
 
 class ExactPolicy:
@@ -77,24 +100,37 @@ class Solver:
     `tiers` and `return_tiers` are as in a config; with neither, the environment's own tiers
     are used. The time limit is the environment's, and an episode that it cuts off is graded too.
     Legal actions come from the environment's `action_mask(state)`, where it has one.
+    With `gamma` below 1, every return here is discounted.
     """
 
     def __init__(
-        self, env: gym.Env | str, tiers: Any = None, return_tiers: Sequence[float] | None = None
+        self,
+        env: gym.Env | str,
+        tiers: Any = None,
+        return_tiers: Sequence[float] | str | None = None,
+        gamma: float = 1.0,
     ) -> None:
-        env = gym.make(env) if isinstance(env, str) else env
-        base, limit = _unwrap(env), time_limit(env)
+        base, limit = unwrap(env)
+        check_gamma(gamma)
+        if gamma < 1 and (return_tiers is None or limit is None):
+            raise OrdinalError(
+                "A discount needs return_tiers and a time limit (max_episode_steps)."
+            )
         if return_tiers is not None:
             if tiers is not None:
                 raise OrdinalError("Give tiers or return_tiers, not both.")
-            self._model = Model(base, ReturnTiers(return_tiers), limit)
+            if isinstance(return_tiers, str) and return_tiers != AUTO:
+                raise OrdinalError(f"return_tiers is {AUTO!r} or cut points, not {return_tiers!r}.")
+            graded = Unranked() if isinstance(return_tiers, str) else ReturnTiers(return_tiers)
+            self._model = Model(base, graded, limit, gamma)
         else:
             tiers = getattr(base, "tiers", None) if tiers is None else tiers
             if tiers is None:
                 raise OrdinalError("The environment declares no tiers: give tiers or return_tiers.")
             self._model = Model(base, parse_tiers(tiers), limit)
-        self.tier_names: list[str] = self._model.tiers.names
-        self._ranks = np.arange(len(self.tier_names))
+        self._ranks = np.arange(len(self._model.tiers.names))
+        self._has_tiers = not isinstance(self._model.tiers, Unranked)
+        self.tier_names: list[str] = self._model.tiers.names if self._has_tiers else []
 
     @cached_property
     def best_chances(self) -> np.ndarray:
@@ -104,6 +140,8 @@ class Solver:
 
     def best_quantile(self, quantile: float, side: str = "upper") -> int:
         """The best tier that any policy has as its quantile (Gilbert and Weng, Lemma 1)."""
+        if not self._has_tiers:
+            raise OrdinalError("Without cut points there are no tiers: use best_value_at_risk.")
         return quantile_tier(self.best_chances, quantile, side)
 
     def tier_policy(self, tier: int) -> ExactPolicy:
@@ -113,7 +151,85 @@ class Solver:
         return ExactPolicy(self._model, self._plan(self._ranks, self._plan(self._ranks >= tier)))
 
     def quantile_policy(self, quantile: float, side: str = "upper") -> ExactPolicy:
-        return self.tier_policy(self.best_quantile(quantile, side))
+        """For the best tier at `quantile` or, without cut points, for the best return."""
+        if self._has_tiers:
+            return self.tier_policy(self.best_quantile(quantile, side))
+        return self._best_on_average(self._reaching(self.best_value_at_risk(quantile, side)))
+
+    def best_value_at_risk(self, quantile: float, side: str = "upper") -> float:
+        """The highest return that any policy has as its quantile."""
+        check_level(quantile)
+
+        def out_of_reach(threshold: float) -> bool:
+            return not quantile_tier([1.0, self._reaching(threshold).value], quantile, side)
+
+        return float(self._returns[bisect_left(self._returns, True, 1, key=out_of_reach) - 1])
+
+    def best_cvar(self, quantile: float) -> float:
+        """The highest mean that any policy has over its worst share `quantile` of returns."""
+        threshold = self._cvar_threshold(quantile)
+        return threshold - self._shortfall(threshold) / quantile
+
+    def cvar_policy(self, quantile: float) -> ExactPolicy:
+        return self._best_on_average(self._limiting(self._cvar_threshold(quantile)))
+
+    def _cvar_threshold(self, quantile: float) -> float:
+        """The return x with the highest x - shortfall / τ, which need not have a single peak.
+
+        The least shortfall grows with x, and no faster. That bounds what lies between two returns
+        that have been tried, so only the gaps that could hold a better one are halved.
+        """
+        check_level(quantile)
+        returns = self._returns
+        shortfall = cache(lambda place: self._shortfall(returns[place]))
+
+        def worth(place: int) -> float:
+            return returns[place] - shortfall(place) / quantile
+
+        def gap(low: int, high: int) -> tuple[float, int, int]:
+            most = returns[high] - shortfall(high) + shortfall(low) - shortfall(low) / quantile
+            return -most, low, high
+
+        best, gaps = max(0, len(returns) - 1, key=worth), [gap(0, len(returns) - 1)]
+        while gaps and -gaps[0][0] > worth(best) + _ROUNDING * abs(returns).max():
+            _, low, high = heapq.heappop(gaps)
+            if (middle := (low + high) // 2) > low:
+                best = max(best, middle, key=worth)
+                heapq.heappush(gaps, gap(low, middle))
+                heapq.heappush(gaps, gap(middle, high))
+        return float(returns[best])
+
+    @cached_property
+    def _returns(self) -> np.ndarray:
+        """All that an episode can end with, ascending."""
+        if not self._model.by_return:
+            raise OrdinalError(_NEEDS_RETURNS)
+        return np.unique(np.concatenate([stage.returns for stage in self._model.stages]))
+
+    @cached_property
+    def _unit(self) -> float:
+        """Gains are planned in this unit, so that what counts as a tie has no unit."""
+        return float(np.ptp(self._returns)) or 1.0
+
+    def _reaching(self, threshold: float) -> Solution:
+        least = threshold - _ROUNDING * abs(self._returns).max()
+        return self._plan_returns(lambda returns: 1.0 * (returns >= least))
+
+    def _limiting(self, threshold: float) -> Solution:
+        return self._plan_returns(lambda returns: np.minimum(returns - threshold, 0) / self._unit)
+
+    def _shortfall(self, threshold: float) -> float:
+        return -self._limiting(threshold).value * self._unit
+
+    def _best_on_average(self, among: Solution) -> ExactPolicy:
+        return ExactPolicy(self._model, self._plan_returns(lambda x: x / self._unit, among))
+
+    def _plan_returns(
+        self, worth: Callable[[np.ndarray], np.ndarray], among: Solution | None = None
+    ) -> Solution:
+        return best_plan(
+            self._model, lambda s: (s.finishes @ worth(s.returns)).reshape(s.legal.shape), among
+        )
 
     def mean_policy(self) -> ExactPolicy:
         """The policy with the highest expected return."""
@@ -126,8 +242,7 @@ class Solver:
 
         Tiers count from 0. θ moves by 1/n, so it gets no further than about ln(n) + 0.6.
         """
-        if not 0 < quantile < 1:
-            raise OrdinalError(f"quantile must be between 0 and 1, not {quantile}.")
+        check_level(quantile)
         thetas, values = np.empty((2, iterations))
         for n in range(iterations):
             thetas[n], values[n] = theta, self._plan(np.clip(self._ranks + 1 - theta, 0, 1)).value
@@ -143,14 +258,19 @@ class Solver:
         """
         stages = self._model.stages
         actions = [self._ask(policy, stage, step) for step, stage in enumerate(stages)]
-        chances, mean = np.zeros(len(self._ranks)), 0.0
+        chances, mean, finishes = np.zeros(len(self._ranks)), 0.0, []
         for stage, chosen, counts in zip(
             stages, actions, visits(self._model, actions), strict=True
         ):
             rows = stage.rows(chosen)
             chances += counts @ stage.ends[rows]
             mean += counts @ stage.rewards.ravel()[rows]
-        return Outcome(chances, float(mean))
+            finishes.append(counts @ stage.finishes[rows])
+        if not self._model.by_return:
+            return Outcome(chances, float(mean))
+        places = self._returns.searchsorted(np.concatenate([stage.returns for stage in stages]))
+        spread = np.bincount(places, np.concatenate(finishes))
+        return Outcome(chances, float(mean), self._returns[spread > 0], spread[spread > 0])
 
     def _ask(self, policy: Any, stage: Stage, step: int) -> np.ndarray:
         model, states = self._model, stage.states
@@ -181,8 +301,20 @@ class Solver:
         return best_plan(self._model, lambda s: (s.ends @ worth).reshape(s.legal.shape), among)
 
 
-def _unwrap(env: gym.Env) -> gym.Env:
-    """The environment that holds the table."""
+def check_level(quantile: float) -> None:
+    if not 0 < quantile < 1:
+        raise OrdinalError(f"quantile must be between 0 and 1, not {quantile}.")
+
+
+def check_gamma(gamma: float) -> None:
+    if not 0 < gamma <= 1:
+        raise OrdinalError(f"gamma must be above 0 and at most 1, not {gamma}.")
+
+
+def unwrap(env: gym.Env | str) -> tuple[Any, int | None]:
+    """The environment that holds the table, and the time limit around it."""
+    env = gym.make(env) if isinstance(env, str) else env
+    limit = time_limit(env)
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper):
             raise OrdinalError(f"P does not describe what {type(env).__name__} changes: drop it.")
@@ -192,4 +324,4 @@ def _unwrap(env: gym.Env) -> gym.Env:
             f"{type(env).__name__} cannot be solved exactly: that takes the attributes P and "
             "initial_state_distrib, as in Gymnasium's FrozenLake."
         )
-    return env
+    return env, limit
