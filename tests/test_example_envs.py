@@ -1,6 +1,7 @@
 from collections import Counter
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
@@ -9,7 +10,7 @@ from rllib_ordinal.errors import OrdinalError
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["Millionaire-v0", "Inventory-v0"])
+@pytest.mark.parametrize("name", ["Millionaire-v0", "Inventory-v0", "Insurer-v0"])
 def test_examples_pass_the_checker(name):
     check_env(gym.make(name).unwrapped)
 
@@ -23,6 +24,18 @@ def test_millionaire_spends_lifelines_and_pays_at_the_end():
     assert info["action_mask"].nonzero()[0].tolist() == [0, 0b010, 8]
     assert env.unwrapped.P[state][0b111] == env.unwrapped.P[state][0b010]
     assert env.step(8)[1:3] == (150, True)
+
+
+def test_the_insurer_pays_for_cover_and_has_a_fat_tail():
+    env = gym.make("Insurer-v0")
+
+    def january(action):
+        env.reset(seed=0)
+        return np.array([(env.step(action)[1], env.reset())[0] for _ in range(4000)])
+
+    bare, covered = january(0), january(4)
+    assert covered == pytest.approx(100 - 40 - (100 - bare) / 5)
+    assert bare.mean() == pytest.approx(60, abs=4) and bare.min() < bare.mean() - 8 * bare.std()
 
 
 def test_inventory_sells_old_cakes_first_and_lasts_five_days():
