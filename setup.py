@@ -20,7 +20,7 @@ extras = {
     "minigrid": ["minigrid>=3"],
     "minatar": ["minatar>=1.0.15"],
     "atari": ["ale-py>=0.11", "opencv-python-headless"],
-    "benchmark": ["stable-baselines3>=2.7", "sbx-rl>=0.23", "moto[server]>=5"],
+    "benchmark": ["stable-baselines3>=2.7", "sb3-contrib>=2.7", "sbx-rl>=0.23", "moto[server]>=5"],
 }
 extras["test"] = ["pytest>=8", "ruff", "mypy", "import-linter", "build"] + [
     requirement
