@@ -6,10 +6,12 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from cases import learned
 
 import rllib_ordinal
 from rllib_ordinal.analysis import runs
 from rllib_ordinal.analysis.outcomes import QUANTILES, play
+from rllib_ordinal.analysis.report import build_report
 from rllib_ordinal.analysis.runs import mean_curve, read_variants
 from rllib_ordinal.analysis.solver import Solver
 from rllib_ordinal.cli.commands import report
@@ -76,7 +78,7 @@ class Policy:
 class BestPolicy(Policy):
     """What a perfect all-threshold run would give."""
 
-    answers_every_quantile = True
+    answers_every_quantile, threshold = True, None
 
     def __init__(self, solver, quantile):
         self.solver, self.quantile, self.start_chances = solver, quantile, solver.best_chances
@@ -89,6 +91,23 @@ class BestPolicy(Policy):
         outcome = self.solver.judge(self.solver.tier_policy(self.target_tier))
         super().__init__(outcome.chances, self.solver.tier_names)
         return super().evaluate(episodes, seed)
+
+
+def test_a_run_without_cut_points_is_reported_in_returns(tmp_path):
+    policy = learned("QQLearning", "Insurer-v0", 600, return_tiers="auto", quantile=0.25)
+    for seed in range(2):
+        write_trial(
+            tmp_path / f"a/QQLearning_{seed}", tiers=["any"], seed=seed, return_tiers="auto"
+        )
+    variants, _ = read_variants([tmp_path])
+    played = play([policy, policy], 40, 0, ["random"])
+    assert len(played.returns["discounted_returns"]) == 80
+    build_report(variants, {"a": played}).write(tmp_path)
+    pictures = sorted(file.name for file in tmp_path.glob("*.png"))
+    assert pictures == ["1-learning.png", "2-returns.png", "3-levels.png"]
+    text = " ".join(Parsed(tmp_path).texts)
+    assert "the worst 25% of episodes average" in text and "random play" in text
+    assert "policy for" in text and "tier" not in text.lower()
 
 
 def test_trials_that_differ_only_in_seed_form_one_curve(tmp_path):
@@ -164,8 +183,8 @@ def test_the_page_compares_outcomes_and_keeps_names_as_text(tmp_path, monkeypatc
 def test_each_quantile_is_played_by_its_own_policy(tmp_path, monkeypatch):
     solver = Solver("Inventory-v0", return_tiers=[6, 10, 14, 18, 22])
     policy = BestPolicy(solver, 0.1)
-    learned, reached, _ = play([policy], 10**6, 0).staircase
-    assert learned == reached == [solver.best_quantile(q) for q in QUANTILES]
+    expected, reached, _ = play([policy], 10**6, 0).staircase
+    assert expected == reached == [solver.best_quantile(q) for q in QUANTILES]
     _, reached, guaranteed = play([policy], 100, 0).staircase
     assert (np.array(guaranteed) <= reached).all() and guaranteed != reached
 

@@ -25,7 +25,14 @@ from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.criteria.ranking import avoiding
 from rllib_ordinal.evaluation.best_policy import BestPolicy
-from rllib_ordinal.evaluation.budget import FEWEST, SHARE, Budget, Weights, episodes_needed
+from rllib_ordinal.evaluation.budget import (
+    FEWEST,
+    SHARE,
+    Budget,
+    Weights,
+    episodes_needed,
+    speaks_only_in_returns,
+)
 from rllib_ordinal.evaluation.comparison import TO_SHOW_SAFETY, score
 from rllib_ordinal.evaluation.playoff import Entrant, play_off
 from rllib_ordinal.evaluation.target_tier import aimed, charted, criterion_of, same_but_for_target
@@ -158,6 +165,8 @@ class Finals:
         most = _THOROUGH * needed
         if avoiding(criterion):
             most = needed = TO_SHOW_SAFETY
+        if speaks_only_in_returns(criterion.settings):
+            needed = most  # a tail's amounts are far less sure than its chance
         steps = max(self._steps - self._spent, _TO_CHECK * self._steps)
         steps = max(steps, min(needed * winner.length * 2, self._steps_in(_CHEAP)))
         budget = Budget(winner.play, min(steps, self._steps_in(self._time_left)), winner.length)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import gymnasium as gym
 import numpy as np
@@ -17,16 +17,19 @@ from rllib_ordinal.agent import inputs, onnx, stored
 from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat
-from rllib_ordinal.analysis.assessment import assess
+from rllib_ordinal.analysis.assessment import assess, episode_count
+from rllib_ordinal.analysis.returns import Levels, level_row, sample_of, usual_levels
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds, QuantileSettings, check_quantile
 from rllib_ordinal.criteria.returns import ReturnCriterion
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.evaluation.budget import speaks_only_in_returns
 from rllib_ordinal.models.observations import Packed
 from rllib_ordinal.rollout.exploration import Explorer
 from rllib_ordinal.settings import Settings, scheduled
 from rllib_ordinal.storage import Folder
+from rllib_ordinal.tiers import AUTO, RETURN_KEY
 
 
 class Policy(TorchRLModule):
@@ -46,7 +49,9 @@ class Policy(TorchRLModule):
                 "The connectors must keep the observation a Dict with its action mask, step count "
                 "and return. To change the rest of it, use wrappers."
             )
-        self.tier_names = spec.tier_names
+        self.tier_names = (
+            [] if getattr(spec.settings, "return_tiers", None) == AUTO else spec.tier_names
+        )
         self.source = "this process"
         self.explorer: Explorer | None = None
         self.elapsed: np.ndarray | None = None
@@ -72,7 +77,8 @@ class Policy(TorchRLModule):
         """The best action for an observation of `wrap(env)`.
 
         For one of the plain environment, also pass what `wrap` would have added: the mask from
-        `info`, the steps taken in this episode and the sum of their rewards.
+        `info`, the steps taken in this episode and the sum of their rewards, each discounted by
+        `gamma` for the steps before it.
         """
         packed = self._pack_one(observation, action_mask, step, episode_return)
         return self.agent.actions.action(self.agent.greedy(packed)[0])
@@ -99,6 +105,10 @@ class Policy(TorchRLModule):
 
         An action that is illegal, or that a table never tried there, is not `considered` and has no
         `tiers`; one that `avoid` rules out is only not `considered`.
+
+        With `return_tiers`, it also says what return is still `needed`, the `chance` of that, and
+        the expected `shortfall` and `mean` of the rest of the return, all discounted from now on;
+        and the whole episode's `expected_return`. Without cut points there are no `tiers`.
         """
         agent, packed = self.agent, self._pack_one(observation, action_mask, step, episode_return)
         values, mask = agent.options(packed)
@@ -114,10 +124,14 @@ class Policy(TorchRLModule):
                 "chosen": bool(number == chosen),
                 "considered": bool(considered[number]),
                 "score": float(scores[number]) if considered[number] else None,
-                **(said if known[number] else {"tiers": None}),
+                **said,
             }
-            for number, said in enumerate(agent.explain(packed))
+            for number, said in enumerate(self._described(packed, known))
         ]
+
+    def _described(self, packed: Packed, known: np.ndarray) -> list[dict[str, Any]]:
+        pairs = zip(self.agent.explain(packed), known, strict=True)
+        return [said if tried else {"tiers": None} for said, tried in pairs]
 
     def _pack_one(self, observation: Any, *extras: Any) -> Packed:
         return inputs.pack(self.agent, [observation], *[x if x is None else [x] for x in extras])
@@ -152,11 +166,12 @@ class Policy(TorchRLModule):
         a function from an observation to an action, or another policy.
         """
         self._refuse_connectors()
+        count = episode_count(self.agent, episodes)
         make: Any = self.make_env if env is None else lambda: env
         mode = None
         if env is None:
             mode = "sync" if compat.is_registered(self.agent.spec.env) else "auto"
-        return assess(self.agent, make, mode, episodes, seed, max_steps, baselines)
+        return assess(self.agent, make, mode, count, seed, max_steps, baselines)
 
     def save(self, path: Any) -> None:
         """Writes a folder for `load_policy`."""
@@ -244,17 +259,72 @@ class QuantilePolicy(Policy):
     @property
     def start_chances(self) -> np.ndarray | None:  # type: ignore[override]
         """The learned best chance of each tier or better. Only `evaluate` checks one."""
+        if speaks_only_in_returns(self._settings):
+            return None
         return getattr(self.agent.criterion, "start_chances", None)
 
     @property
     def target_tier(self) -> int | None:
-        """The number of the tier that the policy plays for."""
+        """The number of the tier that the policy plays for, if it plays for one."""
+        if speaks_only_in_returns(self._settings):
+            return None
         return (self.agent.criterion.promise() or {}).get("tier")
 
     @property
     def threshold(self) -> float | None:
         """The return that the policy plays for, where it judges returns."""
         return (self.agent.criterion.promise() or {}).get("threshold")
+
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        seed: int | None = None,
+        env: Any = None,
+        max_steps: int | None = None,
+        baselines: Sequence[Any] = (),
+        levels: Sequence[float] | Literal["auto"] = (),
+    ) -> dict[str, Any]:
+        """With `return_tiers`, the policy for each of `levels` plays as many episodes too.
+
+        They all play from the same seeds, so that their differences owe little to luck.
+        """
+        count, settings = episode_count(self.agent, episodes), self._settings
+        if isinstance(levels, str) and levels == AUTO:
+            levels = usual_levels(self.quantile, count)
+        if isinstance(levels, str) or np.ndim(levels) != 1:
+            raise OrdinalError(f"levels must be {AUTO!r} or a list of quantiles, not {levels!r}.")
+        if not len(levels):
+            return super().evaluate(count, seed, env, max_steps, baselines)
+        if settings.return_tiers is None:
+            raise OrdinalError("Levels are compared by their returns, which needs return_tiers.")
+        for level in levels:  # before the episodes, which a bad one would waste
+            episode_count(self.at_quantile(level).agent, count)
+        seed = int(np.random.default_rng().integers(2**62)) if seed is None else seed
+        result = super().evaluate(count, seed, env, max_steps, baselines)
+        played = Levels(self, result, seed, env=env, max_steps=max_steps)
+        rows = [
+            level_row(
+                float(level), sample_of(played.at(level)), self.quantile, settings.quantile_side
+            )
+            for level in levels
+        ]
+        return result | {"levels": rows}
+
+    def _described(self, packed: Packed, known: np.ndarray) -> list[dict[str, Any]]:
+        agent, criterion = self.agent, self.agent.criterion
+        if not isinstance(criterion, ReturnCriterion):
+            return super()._described(packed, known)
+        column = agent.observations.parts[-1].columns(lambda leaf: leaf.path == (RETURN_KEY,))
+        so_far = float(packed.parts[-1][0, column.argmax()])
+        needed = float(criterion.needs(np.array([so_far]), packed.elapsed)[0])
+        weight = 1.0 if packed.elapsed is None else criterion.gamma ** int(packed.elapsed[0])
+        described = agent.explain(packed)
+        for said, tried in zip(described, known, strict=True):
+            if not self.tier_names:
+                del said["tiers"], said["at_least"]
+            said["expected_return"] = so_far + weight * said["mean"]
+            said |= ({} if tried else dict.fromkeys(said)) | {"needed": needed}
+        return described
 
     def at_quantile(self, quantile: float) -> "QuantilePolicy":
         """The policy for another quantile, from the same weights."""
@@ -265,6 +335,8 @@ class QuantilePolicy(Policy):
                 f"This run learned only the {self.quantile}-quantile. With criterion: "
                 "all_thresholds, one run answers every quantile."
             )
+        if quantile == 0 and self.agent.criterion.name == "cvar":
+            raise OrdinalError("The quantile must be above 0: CVaR is a mean over that share.")
         settings = spec.settings.model_copy(update={"quantile": float(quantile)})
         return from_weights(replace(spec, settings=settings), self.get_state(), self.source)
 

@@ -16,7 +16,7 @@ from rllib_ordinal.criteria.base import Episodes
 from rllib_ordinal.criteria.ranking import failed
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.evaluation.arena import Arena
-from rllib_ordinal.evaluation.budget import Budget, episodes_needed
+from rllib_ordinal.evaluation.budget import FEWEST, Budget, episodes_needed, require_level
 from rllib_ordinal.rollout.factory import make_pool
 
 logger = logging.getLogger(__name__)
@@ -24,20 +24,27 @@ _ENVS = 16
 _RANDOM_STEPS = 100_000  # random play may wander for far longer than the policy takes
 
 
+def episode_count(agent: Agent, asked: int | None) -> int:
+    """Fewer than `FEWEST` are a look at the policy, which need not reach into its tail."""
+    count = episodes_needed(agent.criterion) if agent.criterion.promise() else 100
+    count = count if asked is None else asked
+    if count < 1:
+        raise OrdinalError(f"episodes must be at least 1, not {count}.")
+    if count >= FEWEST:
+        require_level(agent.spec.settings, count, f"{count:,} episodes", "Play more episodes")
+    return count
+
+
 def assess(
     agent: Agent,
     make_env: Callable[[], Any],
     mode: str | None,
-    count: int | None,
+    count: int,
     seed: int | None,
     max_steps: int | None,
     baselines: Sequence[Any],
 ) -> dict[str, Any]:
     """`mode` is how environments are vectorised. With None, `make_env` lends the only one."""
-    if count is None:
-        count = episodes_needed(agent.criterion) if agent.criterion.promise() else 100
-    if count < 1:
-        raise OrdinalError(f"episodes must be at least 1, not {count}.")
     if not isinstance(baselines, list | tuple):
         baselines = [baselines]
     names, rng = list(map(name_of, baselines)), np.random.default_rng(seed)
@@ -61,7 +68,7 @@ def assess(
         raise greedy.errors[0]
     failure = scrubbed(repr(greedy.errors[0])) if greedy.errors else None
     if failure:
-        logger.warning("Episodes failed, and count as the worst tier: %s", failure)
+        logger.warning("Episodes failed, and count as the worst: %s", failure)
     others = map(play_baseline, baselines)
     return summarise(agent.criterion, own) | {
         "failure": failure,

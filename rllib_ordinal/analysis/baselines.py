@@ -2,15 +2,17 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 
+from rllib_ordinal.analysis.returns import FIGURES
 from rllib_ordinal.analysis.summary import summarise
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.envs.view import Tracked
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.evaluation import tail
 from rllib_ordinal.evaluation.bounds import gain
 from rllib_ordinal.evaluation.comparison import Difference, Z, compare, difference
 from rllib_ordinal.models.observations import MASK_KEY
@@ -25,12 +27,29 @@ _SHOWN = ("episodes", "failed", "capped", "outcome_counts", "episode_return_mean
 def beside(criterion: Criterion, own: Episodes, other: Episodes, name: str) -> dict[str, Any]:
     """The baseline's results, and what the policy gains over it, ready for JSON."""
     mine, theirs = summarise(criterion, own), summarise(criterion, other)
-    return (
-        {"name": name}
-        | {key: theirs[key] for key in _SHOWN}
-        | {"gain": gains(mine["tier_names"], mine["outcome_counts"], theirs["outcome_counts"])}
-        | judged(_lead(criterion, own, other, mine, theirs), mine["episodes"])
-    )
+    shown = (*_SHOWN, *FIGURES, "distribution", "discounted_returns")
+    result = {"name": name} | {key: theirs[key] for key in shown if key in theirs}
+    if "tier_names" in mine:
+        result["gain"] = gains(mine["tier_names"], mine["outcome_counts"], theirs["outcome_counts"])
+    result |= judged(_lead(criterion, own, other, mine, theirs), mine["episodes"])
+    return result | by_returns(mine, result, "guarantee" in mine) if "cvar" in mine else result
+
+
+def by_returns(
+    own: Mapping[str, Any], baseline: Mapping[str, Any], for_tier: bool
+) -> dict[str, Any]:
+    """The gains in the reward's units. That in the figure which is played for gives the verdict.
+
+    The baseline's verdict stands where the policy plays for a tier, or the gain has no interval.
+    """
+    found = {key: tail.gain(own[key], baseline[key]) for key in FIGURES}
+    decisive = found["cvar" if own["criterion"] == "cvar" else "value_at_risk"]
+    low, high, verdict = decisive["low"], decisive["high"], baseline["verdict"]
+    if not for_tier and low is not None and high is not None:
+        few = low < high and min(own["episodes"], baseline["episodes"]) < TELLING
+        even = "undecided" if few else "no better"
+        verdict = "better" if low > 0 else "worse" if high < 0 else even
+    return {"return_gain": found, "verdict": verdict}
 
 
 def _lead(
@@ -41,9 +60,10 @@ def _lead(
     theirs: dict[str, Any],
 ) -> Difference:
     """Where the quantiles do not tell the two apart, the tier that is played for does."""
-    lead, target = compare(criterion, own, other), mine["guarantee"]["tier"]
-    if lead.shown or "quantile" not in mine or theirs["quantile_tier"] > mine["quantile_tier"]:
+    lead, reached = compare(criterion, own, other), mine.get("quantile_tier")
+    if lead.shown or reached is None or theirs["quantile_tier"] > reached:
         return lead
+    target = mine["guarantee"]["tier"]
     at_target = difference(1.0 * (own.outcomes >= target), 1.0 * (other.outcomes >= target))
     return at_target if at_target.shown else lead
 

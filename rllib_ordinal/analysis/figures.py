@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -14,7 +15,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from rllib_ordinal.analysis.amounts import figure_names, percent, return_name
 from rllib_ordinal.analysis.outcomes import QUANTILES, Outcomes
+from rllib_ordinal.analysis.returns import sample_of
 from rllib_ordinal.analysis.runs import Variant
 from rllib_ordinal.evaluation.bounds import interval
 
@@ -138,6 +141,49 @@ def staircases(outcomes: Mapping[str, Outcomes]) -> bytes:
         axes.set(title=_wrap(name), xlim=(lowest, 1), ylim=(-0.5, len(outcome.tier_names) - 0.5))
         axes.set_xlabel("τ: the share of episodes that may end worse")
     return _png(figure, list(legend.values()), list(legend))
+
+
+@_style()
+def return_distribution(result: Mapping[str, Any]) -> bytes:
+    """For each return, the share of episodes that ended at or below it."""
+    figure, (axes,) = _panels(1, 3.4)
+    lines, players = [], [result, *result["baselines"]]
+    for player, colour in zip(players, cycle(PALETTE)):
+        returns = np.sort(sample_of(player))
+        lines += axes.step(
+            returns,
+            np.arange(1, len(returns) + 1) / len(returns),
+            where="post",
+            color=colour,
+            linewidth=2,
+        )
+    lines.append(axes.axhline(result["quantile"], color=INK, linestyle=":"))
+    axes.set(
+        yscale="log",
+        xlabel=return_name(result).capitalize(),
+        ylabel="Share of episodes at or below",
+    )
+    axes.yaxis.set_major_formatter(lambda share, _: percent(share))
+    return _png(figure, lines, ["policy", *(each["name"] for each in players[1:]), "asked level"])
+
+
+@_style()
+def trade_off(result: Mapping[str, Any]) -> bytes:
+    """The mean of each level's policy, against its two figures at the asked level."""
+    figure, panels = _panels(2, 3.2)
+    rows, names = result["levels"], figure_names(result["quantile"])
+
+    def with_errors(each: Mapping[str, Any]) -> tuple[Any, Any]:
+        middle, *ends = np.array([each[key] for key in ("estimate", "low", "high")], float)
+        return middle, np.nan_to_num(abs(np.array(ends) - middle))[:, None]
+
+    for key, axes in zip(("value_at_risk", "cvar"), panels, strict=True):
+        points = []
+        for row, colour in zip(rows, cycle(PALETTE)):
+            (x, across), (y, upright) = with_errors(row["at_asked"][key]), with_errors(row["mean"])
+            points.append(axes.errorbar(x, y, upright, across, "o", color=colour, elinewidth=1))
+        axes.set(xlabel=names[key][0].upper() + names[key][1:], ylabel="Mean")
+    return _png(figure, points, [f"policy for {percent(row['level'])}" for row in rows])
 
 
 def _panels(count: int, height: float) -> tuple[Figure, list[Any]]:

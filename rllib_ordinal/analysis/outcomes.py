@@ -1,12 +1,14 @@
 """Fresh episodes of a variant's policies, pooled over its seeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ordinal.analysis.baselines import pooled
+from rllib_ordinal.analysis import returns
+from rllib_ordinal.analysis.baselines import by_returns, pooled
+from rllib_ordinal.analysis.returns import Levels
 from rllib_ordinal.analysis.summary import meetings
 from rllib_ordinal.evaluation.bounds import tail_bounds
 from rllib_ordinal.tiers import or_better, quantile_tier
@@ -42,6 +44,7 @@ class Outcomes:
     side: str = "upper"
     target: int = 0  # the lowest tier that a seed plays for, fixed before the episodes
     staircase: Staircase | None = None
+    returns: dict[str, Any] | None = None  # with `return_tiers`, as `evaluate` gives them
 
 
 def play(
@@ -57,8 +60,8 @@ def play(
     ]
     first = results[0]
     outcomes = Outcomes(
-        first["tier_names"],
-        np.sum([result["outcome_counts"] for result in results], axis=0),
+        first.get("tier_names", []),
+        np.sum([result.get("outcome_counts", []) for result in results], axis=0),
         float(np.mean([result["episode_return_mean"] for result in results])),
         sum(result["capped"] for result in results),
         sum(result["failed"] for result in results),
@@ -67,18 +70,20 @@ def play(
         met = sum(result["avoided"]["met"] for result in results)
         outcomes.avoided = meetings(first["avoided"]["tiers"], met, int(outcomes.counts.sum()))
     for same in zip(*(result["baselines"] for result in results), strict=True):
-        counts = np.sum([each["outcome_counts"] for each in same], axis=0)
+        counts = np.sum([each.get("outcome_counts", []) for each in same], axis=0)
         outcomes.baselines.append(Baseline(same[0]["name"], counts, pooled(same)["verdict"]))
     if policies[0].quantile is None:
         return outcomes
     side = outcomes.side = first["quantile_side"]
     outcomes.quantile = first["quantile"]
+    players = list(map(Levels, policies, results, seeds))
+    if "cvar" in first:
+        outcomes.returns = _pooled_returns(players)
+    if policies[0].target_tier is None:
+        return outcomes
     outcomes.target = min(policy.target_tier for policy in policies)
     counts = np.sum(
-        [
-            list(_counts_by_quantile(policy, result, own_seed))
-            for policy, result, own_seed in zip(policies, results, seeds, strict=True)
-        ],
+        [[player.at(q)["outcome_counts"] for q in QUANTILES.tolist()] for player in players],
         axis=0,
     )
 
@@ -93,11 +98,18 @@ def play(
     return outcomes
 
 
-def _counts_by_quantile(policy: Any, result: dict[str, Any], seed: int) -> Iterator[list[int]]:
-    """Quantiles that aim at the same tier have the same policy, which is played only once."""
-    played = {policy.target_tier: result}
-    for quantile in QUANTILES.tolist():
-        other = policy.at_quantile(quantile) if policy.answers_every_quantile else policy
-        if other.target_tier not in played:
-            played[other.target_tier] = other.evaluate(result["episodes"], seed=seed)
-        yield played[other.target_tier]["outcome_counts"]
+def _pooled_returns(players: Sequence[Levels]) -> dict[str, Any]:
+    results = [player.result for player in players]
+    first = results[0]
+    asked = first["quantile"], first["quantile_side"]
+    own = returns.figures(returns.sample_of(*results), *asked)
+    own |= {key: first[key] for key in ("gamma", "criterion")} | {"baselines": [], "levels": []}
+    for same in zip(*(result["baselines"] for result in results), strict=True):
+        other = returns.figures(returns.sample_of(*same), *asked)
+        other |= {"name": same[0]["name"]} | pooled(same)
+        own["baselines"].append(other | by_returns(own, other, "guarantee" in first))
+    if players[0].policy.answers_every_quantile:
+        for level in returns.usual_levels(first["quantile"], first["episodes"]):
+            sample = returns.sample_of(*(player.at(level) for player in players))
+            own["levels"].append(returns.level_row(level, sample, *asked))
+    return own

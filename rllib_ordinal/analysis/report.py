@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_ordinal.analysis import figures
+from rllib_ordinal.analysis import amounts, figures
 from rllib_ordinal.analysis.baselines import gains
 from rllib_ordinal.analysis.outcomes import Outcomes
 from rllib_ordinal.analysis.page import Page
@@ -50,6 +50,9 @@ def build_report(
                 _baselines(page, played)
             if quantile_runs := {name: o for name, o in played.items() if o.staircase}:
                 _quantiles(page, quantile_runs)
+        for variant in same_env:
+            if variant.name in outcomes and (returns := outcomes[variant.name].returns):
+                _returns(page, variant.name, returns)
     return page
 
 
@@ -76,7 +79,7 @@ def _frequencies(page: Page, variants: list[Variant], played: Mapping[str, Outco
         figures.tier_frequencies(variants, "outcome_frequency", "Share of episodes"),
     )
     # A quantile learner grades last steps only, so its picture would be the same again.
-    if stepwise := [v for v in variants if v.name not in played or not played[v.name].staircase]:
+    if stepwise := [v for v in variants if v.name not in played or played[v.name].quantile is None]:
         page.picture(
             "step-tiers",
             "Tiers of the steps during training",
@@ -160,6 +163,37 @@ def _quantiles(page: Page, played: Mapping[str, Outcomes]) -> None:
         verdict = on_quantile(run.tier_names, run.counts, run.target, run.quantile, run.side)
         rows.append([name, asked, promise, verdict])
     page.table(["Run", "Asked for", "Guarantee at 95% confidence", "Verdict"], rows)
+
+
+def _returns(page: Page, name: str, result: Mapping[str, Any]) -> None:
+    def table(rows: amounts.Table) -> None:
+        page.table(rows[0], rows[1:])
+
+    quantile, count = result["quantile"], result["episodes"]
+    page.picture(
+        "returns",
+        f"Returns of {name}",
+        f"{count:,} fresh episodes, without exploration, pooled over the seeds. The axis is "
+        "logarithmic, to show the bad ones.",
+        figures.return_distribution(result),
+    )
+    if result["failed"]:
+        page.text(f"{result['failed']:,} episodes failed, and count as worse than any return.")
+    for sentence in amounts.on_returns(result):
+        page.text(sentence)
+    table(amounts.figures_table(result))
+    table(amounts.distribution_table(result))
+    for baseline in result["baselines"]:
+        page.text(on_baseline(baseline["name"], baseline["verdict"], count, by_tiers=False))
+        table(amounts.baseline_table(baseline, quantile))
+    if len(result["levels"]) > 1:
+        page.picture(
+            "levels",
+            f"Mean against tail for {name}",
+            "Each point is the policy that the run gives for one level, with 95% intervals.",
+            figures.trade_off(result),
+        )
+        table(amounts.levels_table(result["levels"], quantile))
 
 
 def _share(count: int, total: int) -> str:

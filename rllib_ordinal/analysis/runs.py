@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 from rllib_ordinal.analysis.wording import rounded
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.storage import Folder
+from rllib_ordinal.tiers import AUTO
 
 MAX_VARIANTS = 40
 MAX_DEPTH = 4
@@ -54,7 +55,13 @@ class Variant:
         return self.trials[0].settings.get("env", "")
 
     @property
+    def judges_returns(self) -> bool:
+        return self.trials[0].settings.get("return_tiers", "None") != "None"
+
+    @property
     def tier_names(self) -> list[str]:
+        if self.trials[0].settings.get("return_tiers") == AUTO:
+            return []
         return list(self.trials[0].frequencies.get(FREQUENCIES[0], ()))
 
     def learning_curve(self) -> Curve:

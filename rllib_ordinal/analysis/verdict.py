@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from rllib_ordinal.analysis.amounts import on_returns
 from rllib_ordinal.analysis.baselines import RANDOM_NAME, RISK_UNDECIDED, TELLING
 from rllib_ordinal.analysis.summary import CONFIDENCE
 from rllib_ordinal.evaluation.bounds import interval, lower_bound, tail_bounds
@@ -17,28 +18,32 @@ def rounded_down(chance: float) -> str:
 
 def sentences(summary: dict[str, Any]) -> list[str]:
     """For what `summarise` gives, with any `baselines`."""
-    names, promise, lines = summary["tier_names"], summary["guarantee"], []
+    names, promise, lines = summary.get("tier_names", []), summary.get("guarantee"), []
     if "avoided" in summary:
         lines.append(on_avoided(summary["avoided"]))
     if summary["failed"]:
         lines.append(
             f"The environment failed in {summary['failed']:,} of {summary['episodes']:,} episodes. "
-            f"They count as {names[0]!r}."
+            f"They count as {repr(names[0]) if promise else 'worse than any return'}."
         )
         if summary.get("failure"):
             lines[-1] += f" The first raised {summary['failure']}."
-    if len(names) > 1:
+    if promise and len(names) > 1:
         capped = ", or are there when they are cut off" * bool(summary["capped"])
         lines.append(
             f"Guarantee: with {promise['confidence']:.0%} confidence, at least "
             f"{rounded_down(promise['chance'])} of episodes end in {names[promise['tier']]!r} or "
             f"better{capped}."
         )
-    if "quantile" in summary:
+    if promise and "quantile" in summary:
         asked = summary["quantile"], summary["quantile_side"]
         lines.append(on_quantile(names, summary["outcome_counts"], promise["tier"], *asked))
-    for baseline in summary.get("baselines", ()):
-        lines.append(on_baseline(baseline["name"], baseline["verdict"], summary["episodes"]))
+    if "cvar" in summary:
+        lines += on_returns(summary)
+        if summary["capped"]:
+            lines.append("An episode that was cut off counts with its return until then.")
+    for each in summary.get("baselines", ()):
+        lines.append(on_baseline(each["name"], each["verdict"], summary["episodes"], bool(promise)))
     return lines
 
 
@@ -86,7 +91,7 @@ def on_quantile(names: list[str], counts: Any, tier: int, quantile: float, side:
     return f"The asked quantile is not shown to be met: {seen} {advice}"
 
 
-def on_baseline(name: str, verdict: str, episodes: int) -> str:
+def on_baseline(name: str, verdict: str, episodes: int, by_tiers: bool = True) -> str:
     unshown = f"The policy is not shown to be better or worse than {name}"
     if verdict == RISK_UNDECIDED:
         more = f" {_play_more(max(10 * episodes, 2 * TELLING))}" * (10 * episodes <= _MOST_ADVISED)
@@ -100,7 +105,7 @@ def on_baseline(name: str, verdict: str, episodes: int) -> str:
         if verdict == "worse"
         else f"The policy is no better than {name}, as far as these episodes show."
     )
-    advice = " Train longer, and check that the tiers tell good play from bad."
+    advice = f" Train longer{', and check that the tiers tell good play from bad' * by_tiers}."
     return said + advice * (name == RANDOM_NAME)
 
 

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.errors import Problem, SettingsError
+from rllib_ordinal.evaluation.tail import episodes_to_bound
+from rllib_ordinal.tiers import AUTO
 
 Weights = dict[str, np.ndarray]
 Play = Callable[[Weights | None, int], Episodes]
@@ -22,6 +26,34 @@ def episodes_needed(criterion: Criterion) -> int:
     quantile = (criterion.promise() or {}).get("quantile", 0.5)
     tail = max(min(quantile, 1 - quantile), _IN_THE_TAIL / _MOST)
     return max(_USUAL, math.ceil(_IN_THE_TAIL / tail - 1e-6))
+
+
+def speaks_only_in_returns(settings: Any) -> bool:
+    """Of settings or a config: whether the policy plays for an amount, and for no tier."""
+    by_mean = getattr(settings.criterion, "name", settings.criterion) == "cvar"
+    return by_mean or getattr(settings, "return_tiers", None) == AUTO
+
+
+def require_level(settings: Any, episodes: float, limit: str, remedy: str) -> None:
+    """Refuses a level at which not one of so many episodes is expected in the tail.
+
+    `limit` says what allows no more, and `remedy` how to allow more.
+    """
+    if speaks_only_in_returns(settings) and 0 < settings.quantile * episodes < 1 - 1e-9:
+        quantile = settings.quantile
+        message = (
+            f"The level {quantile:g} is too small for {limit}: it is about one episode in "
+            f"{1 / quantile:,.0f}, and its bounds take {episodes_to_bound(quantile):,} episodes. "
+            f"{remedy}, or ask for a larger quantile."
+        )
+        raise SettingsError([Problem(("quantile",), message)])
+
+
+def require_evaluation(config: Any) -> None:
+    """Refuses a level that is too small for the config's evaluations."""
+    count = _MOST if (auto := config.evaluation_duration == "auto") else config.evaluation_duration
+    limit = f"an evaluation of {'at most ' * auto}{count:,} episodes"
+    require_level(config, count, limit, "Raise evaluation_duration")
 
 
 class Budget:

@@ -8,6 +8,7 @@ import numpy as np
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.criteria.numeric import Numeric
 from rllib_ordinal.criteria.ranking import RankedByQuantile, RankedBySuperiority, avoiding, failed
+from rllib_ordinal.criteria.returns import ReturnCriterion
 from rllib_ordinal.evaluation.bounds import lower_bound
 
 Z = 1.96  # standard errors, for 95% confidence
@@ -91,17 +92,19 @@ def score(criterion: Criterion, episodes: Episodes) -> float:
     return criterion.score(*_priced(criterion, episodes))
 
 
+def judged_returns(criterion: Criterion, episodes: Episodes) -> np.ndarray:
+    """Each episode's return, with the criterion's own discount or prices."""
+    if isinstance(criterion, ReturnCriterion):
+        return criterion.returns(episodes)
+    return criterion.merits(episodes) if isinstance(criterion, Numeric) else episodes.returns
+
+
 def _priced(criterion: Criterion, *evaluations: Episodes) -> list[Episodes]:
     """Gives failed episodes a return far below all others, for criteria that rank by returns."""
-    returns = np.concatenate(
-        [
-            (criterion.merits(e) if isinstance(criterion, Numeric) else e.returns)[~failed(e)]
-            for e in evaluations
-        ]
-    )
+    returns = np.concatenate([judged_returns(criterion, e)[~failed(e)] for e in evaluations])
     worst = _NO_RETURN
     if len(returns):
-        worst = returns.min() - max(np.ptp(returns), abs(returns).max(), 1)
+        worst = returns.min() - (max(np.ptp(returns), abs(returns).max()) or 1)
     priced = []
     for each in evaluations:
         reward = each.steps.reward.copy()

@@ -68,6 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=at_least(0), metavar="S", help="makes the episodes repeatable")
     add("--quantile", type=float, metavar="Q", help="another quantile than the one trained for")
+    add(
+        "--levels",
+        type=float,
+        nargs="*",
+        metavar="Q",
+        help="compare the policies for these quantiles by their returns; without any, none",
+    )
     add("--env", help="another environment than the one trained on")
     add("--config", metavar="TEXT", help="JSON or YAML with the env_config for --env")
     add("--algo", "--run", help="not needed: a checkpoint names its algorithm")
@@ -103,6 +110,7 @@ def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
     from rllib_ordinal.storage import Folder
 
     policy: Any
+    options: dict[str, Any]
     if checkpoint := find_checkpoint(Folder(args.path)):
         if args.quantile is not None:
             raise OrdinalError(f"--quantile needs a quantile learner, and {args.path} holds none.")
@@ -112,6 +120,13 @@ def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
     else:
         policy = load_policy(args.path, quantile=args.quantile, imports=True)
         options = {"baselines": read_baselines(args.baseline + ["none"] * args.render)}
+    if getattr(policy, "quantile", None) is not None:
+        unasked = "auto" if policy.threshold is not None and policy.target_tier is None else ()
+        options["levels"] = (
+            unasked if args.levels is None and not args.render else args.levels or ()
+        )
+    elif args.levels:
+        raise OrdinalError(f"--levels needs a quantile learner, and {args.path} holds none.")
     env = _make_env(policy, args)
     with contextlib.closing(env) if env else contextlib.nullcontext():
         result = policy.evaluate(args.episodes, args.seed, env, args.steps, **options)
@@ -139,7 +154,6 @@ def _make_env(policy: Any, args: argparse.Namespace) -> Any:
 
 def describe(result: dict[str, Any]) -> str:
     from rllib_ordinal.analysis.verdict import sentences
-    from rllib_ordinal.evaluation.bounds import interval
 
     episodes = result["episodes"]
     lines = [f"Policy: {result['source']}", f"{episodes:,} greedy episodes"]
@@ -150,12 +164,28 @@ def describe(result: dict[str, Any]) -> str:
     for label, key in {"Return": "episode_return", "Length": "episode_len"}.items():
         mean, low, high = (result[f"{key}_{end}"] for end in ("mean", "min", "max"))
         lines.append(f"{label}: mean {mean:.6g}, from {low:.6g} to {high:.6g}")
-    if "tier_names" not in result:
+    if "baselines" not in result:  # one of RLlib's own algorithms
         return "\n".join(lines)
 
+    names = result.get("tier_names")
+    lines += _tiers(result) if names else []
+    lines += _returns(result) if "cvar" in result else []
+    for baseline in result["baselines"]:
+        lines += ["", *_beside(baseline, result)]
+    lines.append("")
+    if names and "quantile_tier" in result:
+        tier, side = names[result["quantile_tier"]], result["quantile_side"]
+        lines.append(f"The {side} {result['quantile']:g}-quantile of these episodes is {tier!r}.")
+    return "\n".join([*lines, *sentences(result)])
+
+
+def _tiers(result: dict[str, Any]) -> list[str]:
+    from rllib_ordinal.evaluation.bounds import interval
+
+    episodes = result["episodes"]
     names, counts, steps = result["tier_names"], result["outcome_counts"], result["step_counts"]
     width = max(map(len, [*names, "tier, best first"]))
-    lines += [
+    lines = [
         "",
         f"{'tier, best first':<{width}}  episodes ending    95% interval  or better    steps",
     ]
@@ -166,25 +196,32 @@ def describe(result: dict[str, Any]) -> str:
             f"{name:<{width}}  {count:>7,} {count / episodes:>7.1%}  {span:>14}"
             f"  {or_better / episodes:>9.1%}  {step / max(sum(steps), 1):>7.1%}"
         )
-    for baseline in result["baselines"]:
-        lines += ["", *_beside(baseline, names, width)]
-    lines.append("")
-    if result.get("quantile") is not None:
-        tier, side = names[result["quantile_tier"]], result["quantile_side"]
-        lines.append(f"The {side} {result['quantile']:g}-quantile of these episodes is {tier!r}.")
-    return "\n".join([*lines, *sentences(result)])
+    return lines
 
 
-def _beside(baseline: dict[str, Any], names: list[str], width: int) -> list[str]:
+def _returns(result: dict[str, Any]) -> list[str]:
+    from rllib_ordinal.analysis import amounts
+
+    tables = [amounts.figures_table(result), amounts.distribution_table(result)]
+    if "levels" in result:
+        tables.append(amounts.levels_table(result["levels"], result["quantile"]))
+    return [line for table in tables for line in ("", *amounts.aligned(table))]
+
+
+def _beside(baseline: dict[str, Any], result: dict[str, Any]) -> list[str]:
+    from rllib_ordinal.analysis.amounts import aligned, baseline_table
     from rllib_ordinal.analysis.verdict import points
 
-    counts, episodes = baseline["outcome_counts"], baseline["episodes"]
+    names, episodes = result.get("tier_names", []), baseline["episodes"]
+    width = max(map(len, [*names, "tier, best first"]))
     notes = [f"{baseline[key]:,} {word}" for key, word in _MISHAPS.items() if baseline[key]]
     notes.append(f"mean return {baseline['episode_return_mean']:.6g}")
     lines = [f"Baseline: {baseline['name']}; {episodes:,} episodes, {', '.join(notes)}"]
-    if baseline["gain"]:
+    if baseline.get("gain"):
         lines.append(f"{'tier, best first':<{width}}  or better  policy's gain in points (95%)")
     for tier, name in reversed(list(enumerate(names))[1:]):
-        share = sum(counts[tier:]) / episodes
+        share = sum(baseline["outcome_counts"][tier:]) / episodes
         lines.append(f"{name:<{width}}  {share:>9.1%}  {points(baseline['gain'][name])}")
+    if "return_gain" in baseline:
+        lines += [""] * bool(names) + aligned(baseline_table(baseline, result["quantile"]))
     return lines

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     out.mkdir(parents=True, exist_ok=True)  # before the episodes, which a bad path would waste
     outcomes = {}
     for variant in variants:
-        if variant.tier_names and args.episodes != 0:
+        if (variant.tier_names or variant.judges_returns) and args.episodes != 0:
             print(f"Playing {variant.name}", flush=True)
             try:
                 with quiet():

@@ -22,6 +22,7 @@ from rllib_ordinal.cli.experiment.tree import Keys, applied, has
 from rllib_ordinal.cli.experiment.yaml_file import dump
 from rllib_ordinal.cli.extras import require
 from rllib_ordinal.errors import OrdinalError, Problem, SettingsError, suggestion
+from rllib_ordinal.evaluation.budget import require_evaluation, require_level
 from rllib_ordinal.storage import Bundle, Folder
 
 MAX_TRIALS = 100_000
@@ -141,6 +142,7 @@ class ExperimentPlan:
         known = None
         try:
             request = self.algorithm.default_resource_request(self.trial_config(choices))
+            self._check_level(choices)
             if with_env:
                 known = self._result_keys(self.config_object(choices))
             self.requests.append(request.required_resources)
@@ -153,6 +155,19 @@ class ExperimentPlan:
             self.tree.refuse(("config",), str(error).partition("\nTo suppress")[0])
         if with_env:
             self._check_result_keys(applied(self.config, choices), known)
+
+    def _check_level(self, choices: Choices) -> None:
+        """A run has at most as many episodes as steps."""
+        if self.ours:
+            config, stop = self.config_object(choices), self.settings.stop
+            require_evaluation(config)
+            for key, unit in {
+                result_keys.STEPS: "steps",
+                "num_episodes_lifetime": "episodes",
+            }.items():
+                if key in stop:
+                    limit = f"a run that stops at {stop[key]:,.0f} {unit}"
+                    require_level(config, stop[key], limit, "Train longer")
 
     def _check_restore(self, choices: Choices) -> None:
         try:

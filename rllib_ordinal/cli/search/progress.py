@@ -66,16 +66,21 @@ def number(trial_id: str) -> int:
 
 def status(result: dict[str, Any], speed: float) -> str:
     flat = flatten_dict(result)
+    if "evaluation/cvar/estimate" in flat and "evaluation/quantile_tier" not in flat:
+        del flat["evaluation/score"]  # it is one of the two figures
     parts = [f"{result.get(STEPS, 0):>9,.0f} steps", f"{speed:>7,.0f}/s"]
     for label, key, form in [
         ("return", "env_runners/episode_return_mean", ".4g"),
         ("evaluated", "evaluation/env_runners/episode_return_mean", ".4g"),
+        ("value at risk", "evaluation/value_at_risk/estimate", ".4g"),
+        ("CVaR", "evaluation/cvar/estimate", ".4g"),
         ("score", "evaluation/score", ".4f"),
     ]:
         if math.isfinite(value := flat.get(key, math.nan)):
             parts.append(f"{label} {value:<6{form}}")
     shares = result.get("env_runners", {}).get("tier_frequency", {})
-    parts += [f"{name}: {share:.1%}" for name, share in shares.items() if math.isfinite(share)]
+    if len(shares) > 1:
+        parts += [f"{name}: {share:.1%}" for name, share in shares.items() if math.isfinite(share)]
     for label, key in {
         "runner restarts": "remote_worker_restarts",
         "env failures": "env_failures",

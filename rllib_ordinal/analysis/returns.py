@@ -1,0 +1,86 @@
+"""What the episodes of a policy with `return_tiers` say, in the reward's own units."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rllib_ordinal.criteria.base import Criterion, Episodes
+from rllib_ordinal.criteria.quantile import QuantileSettings
+from rllib_ordinal.criteria.ranking import failed
+from rllib_ordinal.criteria.returns import sample_quantile
+from rllib_ordinal.evaluation import tail
+from rllib_ordinal.evaluation.comparison import judged_returns
+
+FIGURES = ("value_at_risk", "cvar", "mean")
+_SHARES = (0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
+_LEVELS = (0.01, 0.05, 0.25, 0.5)
+
+
+def summarise_returns(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
+    """The keys that a summary has with `return_tiers`; without, none."""
+    settings = criterion.settings
+    if not isinstance(settings, QuantileSettings) or settings.return_tiers is None:
+        return {}
+    sample = np.where(failed(episodes), -np.inf, judged_returns(criterion, episodes))
+    return figures(sample, settings.quantile, settings.quantile_side) | {
+        "criterion": criterion.name,
+        "gamma": criterion.gamma,
+        "threshold": (criterion.promise() or {}).get("threshold"),
+    }
+
+
+def figures(sample: np.ndarray, quantile: float, side: str) -> dict[str, Any]:
+    """For a `sample` of returns, in which a failed episode has -inf."""
+    seen = (share for share in _SHARES if len(sample) * min(share, 1 - share) >= 1 - 1e-9)
+    spread = ((share, sample_quantile(sample, share, side)) for share in seen)
+    return {
+        "episodes": len(sample),
+        "failed": int(np.isinf(sample).sum()),
+        "quantile": quantile,
+        "quantile_side": side,
+        "value_at_risk": tail.value_at_risk(sample, quantile, side),
+        "cvar": tail.cvar(sample, quantile),
+        "mean": tail.mean(sample),
+        "distribution": [{"quantile": q, "return": x} for q, x in spread if np.isfinite(x)],
+        "discounted_returns": sample[np.isfinite(sample)].tolist(),
+    }
+
+
+def sample_of(*results: Mapping[str, Any]) -> np.ndarray:
+    """The returns behind these results of `figures`, pooled."""
+    return np.concatenate([r["discounted_returns"] + [-np.inf] * r["failed"] for r in results])
+
+
+def usual_levels(quantile: float, episodes: int) -> list[float]:
+    """The asked level, and those common ones that so many episodes can tell about."""
+    return sorted({quantile, *(level for level in _LEVELS if episodes * level >= 1)})
+
+
+class Levels:
+    """Plays a run's policies for other levels, as `policy` was played for its `result`.
+
+    Levels with the same target have the same policy, which is played only once.
+    """
+
+    def __init__(self, policy: Any, result: dict[str, Any], seed: int, **options: Any) -> None:
+        self.policy, self.result, self._options = policy, result, options | {"seed": seed}
+        self._played = {(policy.threshold, policy.target_tier): result}
+
+    def at(self, level: float) -> dict[str, Any]:
+        """The episodes of the policy for `level`. Their figures may be for another level."""
+        policy = self.policy
+        other = policy.at_quantile(level) if policy.answers_every_quantile else policy
+        if (target := (other.threshold, other.target_tier)) not in self._played:
+            self._played[target] = other.evaluate(self.result["episodes"], **self._options)
+        return self._played[target]
+
+
+def level_row(level: float, sample: np.ndarray, quantile: float, side: str) -> dict[str, Any]:
+    """How the policy for `level` did at that level, and at the `quantile` that was asked."""
+
+    def at(share: float) -> dict[str, tail.Figure]:
+        edge = tail.value_at_risk(sample, share, side)
+        return {"value_at_risk": edge, "cvar": tail.cvar(sample, share)}
+
+    return {"level": level, "mean": tail.mean(sample), **at(level), "at_asked": at(quantile)}
