@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +14,18 @@ import numpy as np
 from rllib_ordinal.cli.commands.evaluate import at_least
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
+from rllib_ordinal.tiers import label as number
 
 FEW_REWARDS = 12
+OFFER = """
+# These rewards are amounts. To get the best return that can be counted on, use QQLearning or
+# DeepQQLearning with this in place of any tiers:
+#   return_tiers: auto
+#   quantile: 0.05     # the share of episodes that may end worse
+#   criterion: cvar    # optional: the mean of those episodes, in place of their edge"""
+NOTHING_TO_RANK = """
+# Every episode went alike, so there is nothing here to rank. Play more (--episodes), or name the
+# outcomes in info["tier"] and list them, worst first, as the experiment's tiers."""
 
 
 class SeenStep(NamedTuple):
@@ -43,24 +55,38 @@ def run(args: argparse.Namespace) -> int:
     if not isinstance(config, dict):
         raise OrdinalError(f"--env-config must be a mapping, not {config!r}.")
     with quiet(), contextlib.closing(make_env(args.env, config)) as env:
-        seen = explore(env, args.episodes, args.steps, args.seed)
+        steps = explore(env, args.episodes, args.steps, args.seed)
         declared = declared_tiers(env)
-    key = telling_key(seen)
-    print(table(seen, key))
+    seen, episodes = Counter(steps), whole_episodes(steps)
+    key, rewards = telling_key(seen), {step.reward for step in seen}
+    returns = [sum(step.reward for step in episode) for episode in episodes]
+    if not all(map(math.isfinite, returns)):
+        raise OrdinalError("An episode's return is infinite. Scale the rewards down.")
+    print(table(seen, key), *on_returns(returns), sep="\n")
+    alike = len(episodes) > 1 and len(set(episodes)) == 1
     if isinstance(declared, list | tuple):
         print("\n# The environment declares these, so an experiment may leave them out.")
+    elif alike and episodes[0][-1].terminated:
+        print(NOTHING_TO_RANK)
+        return 0
     else:
         print("\n# Worst first. Check the order, and add outcomes that random play did not reach.")
-        if len({step.reward for step in seen}) == 1:
+        if len(rewards) == 1:
             print("# Every step paid the same, so the rewards rank nothing: the order is a guess.")
+        if alike:
+            print("# Every episode was cut off alike, so this only helps if one can end sooner.")
         declared = propose(seen) if key == "tier" else _by_label(seen, key)
     print(dump({"tiers": declared}), end="")
+    many = max(len(rewards), len(set(returns))) > FEW_REWARDS
+    real = many or min(rewards) < 0 < max(rewards) or any(reward % 1 for reward in rewards)
+    if real and len(rewards) > 1 and not alike:
+        print(OFFER)
     return 0
 
 
-def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[SeenStep]:
-    """How often each kind of step came, under random legal actions."""
-    seen: Counter[SeenStep] = Counter()
+def explore(env: Any, episodes: int, steps: int, seed: int) -> list[SeenStep]:
+    """The steps of random legal actions, in order."""
+    seen: list[SeenStep] = []
     env.action_space.seed(seed)
     observation, info = env.reset(seed=seed)
     for _ in range(steps):
@@ -78,12 +104,31 @@ def explore(env: Any, episodes: int, steps: int, seed: int) -> Counter[SeenStep]
             for key, label in info.items()
             if isinstance(key, str) and isinstance(label, str | bool | np.bool_)
         )
-        seen[SeenStep(value, bool(terminated), bool(truncated), tier, labels)] += 1
+        seen.append(SeenStep(value, bool(terminated), bool(truncated), tier, labels))
         if terminated or truncated:
             if not (episodes := episodes - 1):
                 break
             observation, info = env.reset()
     return seen
+
+
+def whole_episodes(steps: list[SeenStep]) -> list[tuple[SeenStep, ...]]:
+    ends = [place for place, step in enumerate(steps, 1) if step.terminated or step.truncated]
+    return [tuple(steps[start:end]) for start, end in pairwise([0, *ends])]
+
+
+def on_returns(returns: list[float]) -> list[str]:
+    """A table of their spread, unless there is none."""
+    from rllib_ordinal.analysis.amounts import aligned, amount
+
+    if len(set(returns)) < 2:
+        return [f"\nEvery episode's return was {amount(total)}." for total in returns[:1]]
+    shares = {"worst": 0, "5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "best": 1}
+    values = *np.quantile(returns, [*shares.values()], method="lower"), np.mean(returns)
+    return [
+        "",
+        *aligned([["", *shares, "mean"], ["episode return", *map(amount, map(float, values))]]),
+    ]
 
 
 def telling_key(seen: Counter[SeenStep]) -> str:
@@ -161,46 +206,83 @@ def propose(seen: Counter[SeenStep]) -> list[Any]:
     going = sorted(step.reward for step in seen.elements() if not step.terminated)
     ending = sorted(step.reward for step in seen.elements() if step.terminated)
     if len({*going, *ending}) > FEW_REWARDS:
-        return _by_range(going, ending)
+        paid_at_the_end = len({*going}) <= min(FEW_REWARDS, len({*ending}))
+        return (_by_ending if paid_at_the_end else _by_range)(going, ending)
     if len({*going, *ending}) > 1 and not {*going} & {*ending}:
         return [_tidy(reward) for reward in sorted({*going, *ending})]
     # Reward alone does not tell these steps apart. Where steps cost, ending is the better one.
     kinds = {(reward, False) for reward in going} | {(reward, True) for reward in ending}
-    if len(kinds) == 1:
-        return _by_range(going, ending)
+    if len(kinds) == 1:  # no episode has terminated, or all do at once
+        tiers = [{"name": "step"}, {"name": "ended", "terminated": True}]
+        if not going:
+            return [{"name": "low", "reward": {"max": _tidy(ending[0])}}, {"name": "high"}]
+        return tiers if going[0] <= 0 else tiers[::-1]
     return [
-        {"name": f"{'ended' if ends else 'step'} {reward:g}", "reward": _tidy(reward)}
+        {"name": f"{'ended' if ends else 'step'} {number(reward)}", "reward": _tidy(reward)}
         | ({"terminated": True} if ends else {})
         for reward, ends in sorted(kinds, key=lambda kind: (kind[0], kind[1] == (kind[0] < 0)))
     ]
 
 
 def _by_range(going: list[float], ending: list[float]) -> list[Any]:
-    """The lowest and highest third of the rewards, the rest, and a place for termination."""
-    rewards = going or ending
-    low, high = (_rounded(rewards[len(rewards) * n // 3]) for n in (1, 2))
-    tiers: list[Any] = [{"name": "step"}]
-    if low < high:
-        still = {"terminated": False} if going and ending else {}
-        tiers.insert(0, {"name": "low", "reward": {"max": low}} | still)
-        tiers.append({"name": "high", "reward": {"min": high}} | still)
-        if not still:
-            return tiers
-    if not going:  # one step an episode, nearly always with the same reward
-        return [{"name": "low", "reward": {"max": low}}, {"name": "high"}]
+    """The low and the high rewards on the way, the rest, and a place for termination."""
+    tiers = _thirds(going, "step", {"terminated": False} if ending else {})
+    if not ending:
+        return tiers
     # Ending is bad where it pays less than the middle step, or ends a run of positive rewards.
-    middle, last = going[len(going) // 2], (ending or going)[len(ending or going) // 2]
+    middle, last = going[len(going) // 2], ending[len(ending) // 2]
     good = last > middle if last != middle else middle <= 0
-    tiers.insert(len(tiers) if good else 0, {"name": "ended", "terminated": True})
-    if ending and low < high:  # random play may have seen only one of two ways to end
-        rare = _rounded(going[len(going) * (1 if good else 99) // 100])
-        other = {"terminated": True, "reward": {"max" if good else "min": rare}}
-        tiers.insert(0 if good else len(tiers), {"name": "lost" if good else "won"} | other)
-    return tiers
+    # Random play may have seen only one of two ways to end.
+    limit = "max" if good else "min"
+    rare = _rounded(going[len(going) * (1 if good else 99) // 100], going, limit)
+    ended = {"name": "ended", "terminated": True}
+    other = {"terminated": True, "reward": {limit: rare}}
+    if good:
+        return [{"name": "lost"} | other, *tiers, ended]
+    return [ended, *tiers, {"name": "won"} | other]
 
 
-def _rounded(reward: float) -> float:
-    return _tidy(float(f"{reward:.3g}"))
+def _by_ending(going: list[float], ending: list[float]) -> list[Any]:
+    """Where the last step pays the amounts: thirds of those, with the few other rewards between."""
+    tiers = [tier | {"terminated": True} for tier in _thirds(ending, "ended", {})]
+    if not going:
+        return tiers
+    place = round(len(tiers) * bisect_left(ending, going[len(going) // 2]) / len(ending))
+    steps = _thirds(going, "step", {"terminated": False})
+    steps = [
+        tier | {"name": f"{tier['name']} step"} if "reward" in tier else tier for tier in steps
+    ]
+    return tiers[:place] + steps + tiers[place:]
+
+
+def _thirds(rewards: list[float], middle: str, condition: dict[str, bool]) -> list[Any]:
+    """Tiers for the lowest and the highest third of the ascending `rewards`, and one between.
+
+    Where one reward fills the middle third, such as 0, they are for those below it and above it.
+    """
+    low: float | None = rewards[len(rewards) // 3]
+    high: float | None = rewards[len(rewards) * 2 // 3]
+    if (usual := rewards[len(rewards) // 2]) == low == high:
+        low = max((reward for reward in rewards if reward < usual), default=None)
+        high = min((reward for reward in rewards if reward > usual), default=None)
+
+    def outer(name: str, limit: str, edge: float | None) -> list[Any]:
+        if edge is None:
+            return []
+        return [{"name": name, "reward": {limit: _rounded(edge, rewards, limit)}} | condition]
+
+    return [*outer("low", "max", low), {"name": middle}, *outer("high", "min", high)]
+
+
+def _rounded(edge: float, rewards: list[float], limit: str) -> float:
+    """`edge` in as few digits as take in nearly the same of the `rewards`, as a `max` or `min`."""
+    signed = np.array(rewards) * (sign := 1 if limit == "max" else -1)
+    wanted = np.count_nonzero(signed <= sign * edge)
+    for digits in range(3, 17):
+        short = float(f"{edge:.{digits}g}")
+        if 0 <= np.count_nonzero(signed <= sign * short) - wanted <= wanted // 50:
+            return _tidy(short)
+    return _tidy(edge)
 
 
 def _tidy(reward: float) -> float:
