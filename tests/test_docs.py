@@ -12,7 +12,7 @@ from rllib_ordinal.cli.main import main
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["extending", "quantiles", "deploy"])
+@pytest.mark.parametrize("page", ["extending", "quantiles", "risk", "deploy"])
 def test_the_code_on_a_page_runs_and_its_assertions_hold(page, cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
