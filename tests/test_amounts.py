@@ -14,11 +14,11 @@ from scipy import stats
 from worlds import finite
 
 from rllib_ordinal import OrdinalError
-from rllib_ordinal.analysis.amounts import amount
 from rllib_ordinal.analysis.brackets import best_possible
 from rllib_ordinal.analysis.solver import Solver
 from rllib_ordinal.analysis.summary import as_results, summarise
 from rllib_ordinal.analysis.verdict import sentences
+from rllib_ordinal.analysis.wording import amount
 from rllib_ordinal.cli.commands import tiers
 from rllib_ordinal.cli.commands.evaluate import describe
 from rllib_ordinal.cli.main import main

@@ -2,29 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from decimal import ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
+from decimal import ROUND_FLOOR
 from typing import Any
 
+from rllib_ordinal.analysis.wording import Table, amount, percent
 from rllib_ordinal.evaluation.bounds import lower_bound
 from rllib_ordinal.evaluation.tail import CONFIDENCE, Figure, episodes_to_bound
-
-_DIGITS = 5
-Table = list[list[str]]
-"""Its first row is the header."""
-
-
-def amount(value: float | None, rounding: str = ROUND_HALF_EVEN) -> str:
-    """To five digits, or to whole units where that is finer."""
-    if value is None:
-        return "?"
-    exact = Decimal(f"{value + 0.0:.12g}")
-    places = min(exact.adjusted() + 1 - _DIGITS, 0)
-    short = exact.scaleb(-places).to_integral_value(rounding).scaleb(places).normalize()
-    return f"{short:,f}" if -9 < short.adjusted() < 15 else f"{short:g}"
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.10g}%"
 
 
 def with_interval(figure: Figure) -> str:
@@ -72,12 +55,6 @@ def on_returns(result: Mapping[str, Any]) -> list[str]:
             f"rllib evaluate --episodes {2 * needed}."
         )
     return lines
-
-
-def aligned(table: Table) -> list[str]:
-    """As lines of text: the first column to the left, and the others to the right."""
-    first, *others = (max(map(len, column)) for column in zip(*table, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, rest, others)]) for name, *rest in table]
 
 
 def figure_names(quantile: float) -> dict[str, str]:

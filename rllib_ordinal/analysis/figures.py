@@ -15,10 +15,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from rllib_ordinal.analysis.amounts import figure_names, percent, return_name
+from rllib_ordinal.analysis.amounts import figure_names, return_name
 from rllib_ordinal.analysis.outcomes import QUANTILES, Outcomes
 from rllib_ordinal.analysis.returns import sample_of
 from rllib_ordinal.analysis.runs import Variant
+from rllib_ordinal.analysis.wording import percent
 from rllib_ordinal.evaluation.bounds import interval
 
 WIDTH = 9.0

@@ -19,6 +19,7 @@ from rllib_ordinal.analysis.verdict import (
     points,
     rounded_down,
 )
+from rllib_ordinal.analysis.wording import Table
 from rllib_ordinal.evaluation.bounds import beats, interval, tail_bounds
 
 
@@ -166,7 +167,7 @@ def _quantiles(page: Page, played: Mapping[str, Outcomes]) -> None:
 
 
 def _returns(page: Page, name: str, result: Mapping[str, Any]) -> None:
-    def table(rows: amounts.Table) -> None:
+    def table(rows: Table) -> None:
         page.table(rows[0], rows[1:])
 
     quantile, count = result["quantile"], result["episodes"]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rllib_ordinal.analysis.wording import aligned
 from rllib_ordinal.cli.extras import require
 from rllib_ordinal.cli.imports import import_algorithms
 from rllib_ordinal.cli.quiet import quiet
@@ -205,11 +206,11 @@ def _returns(result: dict[str, Any]) -> list[str]:
     tables = [amounts.figures_table(result), amounts.distribution_table(result)]
     if "levels" in result:
         tables.append(amounts.levels_table(result["levels"], result["quantile"]))
-    return [line for table in tables for line in ("", *amounts.aligned(table))]
+    return [line for table in tables for line in ("", *aligned(table))]
 
 
 def _beside(baseline: dict[str, Any], result: dict[str, Any]) -> list[str]:
-    from rllib_ordinal.analysis.amounts import aligned, baseline_table
+    from rllib_ordinal.analysis.amounts import baseline_table
     from rllib_ordinal.analysis.verdict import points
 
     names, episodes = result.get("tier_names", []), baseline["episodes"]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rllib_ordinal.analysis.wording import aligned, amount
 from rllib_ordinal.cli.commands.evaluate import at_least
 from rllib_ordinal.cli.quiet import quiet
 from rllib_ordinal.errors import OrdinalError
@@ -119,8 +120,6 @@ def whole_episodes(steps: list[SeenStep]) -> list[tuple[SeenStep, ...]]:
 
 def on_returns(returns: list[float]) -> list[str]:
     """A table of their spread, unless there is none."""
-    from rllib_ordinal.analysis.amounts import aligned, amount
-
     if len(set(returns)) < 2:
         return [f"\nEvery episode's return was {amount(total)}." for total in returns[:1]]
     shares = {"worst": 0, "5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "best": 1}
