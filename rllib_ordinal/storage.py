@@ -14,7 +14,7 @@ from pyarrow import fs
 
 from rllib_ordinal.errors import OrdinalError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Damaged(OrdinalError):

@@ -112,3 +112,9 @@ def test_a_config_has_the_keys_that_stored_searches_have(algorithm):
 def test_the_settings_that_a_restore_compares_exist():
     known = {key for each in SETTINGS.values() for key in each.defaults()}
     assert {*same_problem._MEANING, *same_problem._JUDGING} <= known
+
+
+def test_a_level_too_small_for_the_evaluation_is_refused_before_training():
+    config = QQLearningConfig().environment("Insurer-v0")
+    with pytest.raises(OrdinalError, match="too small"):
+        config.training(return_tiers="auto", quantile=1e-6).validate()

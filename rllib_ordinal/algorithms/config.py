@@ -29,6 +29,7 @@ from rllib_ordinal.algorithms.rllib_settings import OBJECTS, RLlibSettings, RLli
 from rllib_ordinal.algorithms.runner import ColumnRunner
 from rllib_ordinal.envs.factory import make_env
 from rllib_ordinal.errors import Problem, SettingsError, suggestion
+from rllib_ordinal.evaluation.budget import require_evaluation
 from rllib_ordinal.settings import NetworkShape
 from rllib_ordinal.training import make_trainer
 
@@ -195,6 +196,8 @@ class BaseConfig(AlgorithmConfig):
         # An evaluation config is a copy of a checked one, with changes of RLlib's own.
         if not self.in_evaluation and (problems := self.problems(self._as_given())):
             raise SettingsError(problems)
+        if not self.in_evaluation:
+            require_evaluation(self)
         compat.check_callbacks(self)
 
     def to_dict(self) -> dict[str, Any]:
