@@ -11,6 +11,7 @@ from rllib_ordinal.data.batch import FIRST, STEP, Batch
 from rllib_ordinal.evaluation.episodes import never_ends
 from rllib_ordinal.rollout.collector import SampleRequest
 from rllib_ordinal.settings import scheduled
+from rllib_ordinal.tiers import AUTO
 
 
 def round_steps(settings: Any, envs: int, runners: int) -> int:
@@ -104,12 +105,16 @@ class Progress:
         self._reported = (self.steps, self.episodes, self.tier_counts.copy())
         returns, lengths, outcomes = self.recent.T
         endings = np.bincount(outcomes.astype(int), minlength=len(self._names))
-        return episode_statistics(returns, lengths) | {
+        results: dict[str, Any] = episode_statistics(returns, lengths) | {
             "num_env_steps_sampled": self.steps - steps,
             "num_env_steps_sampled_lifetime": self.steps,
             "num_episodes": self.episodes - episodes,
             "num_episodes_lifetime": self.episodes,
             "epsilon": self.epsilon,
+        }
+        if getattr(self._settings, "return_tiers", None) == AUTO:
+            return results
+        return results | {
             "tier_frequency": frequencies(self._names, self.tier_counts - counts),
             "outcome_frequency": frequencies(self._names, endings),
         }
