@@ -1,6 +1,7 @@
 """What the command refuses before Ray starts, its overrides, and `rllib tiers`."""
 
 import itertools
+import subprocess
 import sys
 from collections import Counter
 
@@ -258,3 +259,12 @@ def test_the_cause_is_the_last_error_and_the_users_last_line():
     for wordless in (remote(RuntimeError()), ray.exceptions.ActorDiedError(remote(KeyError()))):
         assert cause(wordless).endswith(f"ValueError: two\nlines{place}")
         assert "File" not in cause(wordless) and "pid=" not in cause(wordless)
+
+
+def test_proposing_tiers_imports_neither_torch_nor_ray():
+    code = (
+        "import sys; from rllib_ordinal.cli.main import main;"
+        "assert main(['tiers', 'CartPole-v1', '--episodes', '5']) == 0;"
+        "assert not {'torch', 'ray'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium as gym
 
 from rllib_ordinal import credentials, names
-from rllib_ordinal.envs.view import copying
 from rllib_ordinal.errors import OrdinalError
 
 
@@ -66,6 +65,11 @@ def apply_wrappers(env: gym.Env, wrappers: Sequence) -> gym.Env:
         except (TypeError, AssertionError) as error:
             raise OrdinalError(f"Cannot apply the wrapper {name!r}: {error}") from error
     return env
+
+
+def copying(env: gym.Env) -> gym.Env:
+    """For Gymnasium's frame stack, which keeps arrays that an environment may write to again."""
+    return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
 
 
 def _is_class_name(env: str) -> bool:

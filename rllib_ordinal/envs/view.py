@@ -1,6 +1,5 @@
 """What a policy sees beyond the environment's own observation."""
 
-import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rllib_ordinal.envs.factory import copying
 from rllib_ordinal.envs.member import Member
 from rllib_ordinal.errors import OrdinalError
 from rllib_ordinal.models.observations import MASK_KEY, STEP_KEY, legal_actions
@@ -34,11 +34,6 @@ def time_limit(env: Any) -> int | None:
             limits.append(env._max_episode_steps)
         env = env.env
     return min(filter(None, limits), default=None)
-
-
-def copying(env: gym.Env) -> gym.Env:
-    """For Gymnasium's frame stack, which keeps arrays that an environment may write to again."""
-    return gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
 
 
 @dataclass(frozen=True)
