@@ -11,7 +11,7 @@ import yaml
 from cases import learned, scripted
 from gymnasium import spaces
 from scipy import stats
-from worlds import finite
+from worlds import finite, trained
 
 from rllib_ordinal import OrdinalError
 from rllib_ordinal.analysis.brackets import best_possible
@@ -304,3 +304,17 @@ def test_the_solver_judges_a_learned_policy_and_refuses_what_it_cannot_answer():
     ):
         with pytest.raises(OrdinalError, match=message):
             ask()
+
+
+def test_the_cvars_upper_limit_holds_where_a_loss_is_nearly_as_rare_as_the_level():
+    rng = np.random.default_rng(0)
+    samples = np.where(rng.random((200, 400)) < 0.045, 0.0, 100.0)  # the CVaR is 10
+    assert np.mean([tail.cvar(sample, 0.05)["high"] >= 10 for sample in samples]) >= 0.96
+
+
+def test_episodes_that_are_cut_off_give_no_bound():
+    policy = trained("QQLearning", "Insurer-v0", 500, return_tiers="auto", quantile=0.2)
+    whole, cut = (policy.evaluate(100, seed=0, max_steps=steps) for steps in (None, 3))
+    for key in ("value_at_risk", "cvar", "mean"):
+        assert whole[key]["bound"] < whole[key]["estimate"] and cut[key]["bound"] is None
+    assert "100 episodes were cut off" in sentences(cut)[0]

@@ -24,6 +24,11 @@ def on_returns(result: Mapping[str, Any]) -> list[str]:
     quantile, count, edge, tail = map(result.get, ("quantile", "episodes", "value_at_risk", "cvar"))
     assert quantile is not None and count and edge and tail
     level, sure, lines = percent(quantile), f"With {CONFIDENCE:.0%} confidence", []
+    if result["capped"]:
+        return [
+            f"There are no bounds, because {result['capped']:,} episodes were cut off. The "
+            "estimates count their returns until then."
+        ]
     if edge["bound"] is not None:
         lines.append(
             f"Value at risk at {level}: {amount(edge['estimate'])}. {sure}, the "

@@ -7,7 +7,7 @@ import numpy as np
 
 from rllib_ordinal.criteria.base import Criterion, Episodes
 from rllib_ordinal.criteria.quantile import QuantileSettings
-from rllib_ordinal.criteria.ranking import failed
+from rllib_ordinal.criteria.ranking import capped, failed
 from rllib_ordinal.criteria.returns import sample_quantile
 from rllib_ordinal.evaluation import tail
 from rllib_ordinal.evaluation.comparison import judged_returns
@@ -23,25 +23,30 @@ def summarise_returns(criterion: Criterion, episodes: Episodes) -> dict[str, Any
     if not isinstance(settings, QuantileSettings) or settings.return_tiers is None:
         return {}
     sample = np.where(failed(episodes), -np.inf, judged_returns(criterion, episodes))
-    return figures(sample, settings.quantile, settings.quantile_side) | {
+    return figures(sample, settings.quantile, settings.quantile_side, capped(episodes)) | {
         "criterion": criterion.name,
         "gamma": criterion.gamma,
         "threshold": (criterion.promise() or {}).get("threshold"),
     }
 
 
-def figures(sample: np.ndarray, quantile: float, side: str) -> dict[str, Any]:
-    """For a `sample` of returns, in which a failed episode has -inf."""
+def figures(sample: np.ndarray, quantile: float, side: str, cut_off: int) -> dict[str, Any]:
+    """For a `sample` of returns, in which a failed episode has -inf.
+
+    There are no bounds if any episodes were `cut_off`: nobody knows how those would have ended.
+    """
     seen = (share for share in _SHARES if len(sample) * min(share, 1 - share) >= 1 - 1e-9)
     spread = ((share, sample_quantile(sample, share, side)) for share in seen)
+    unbounded = dict.fromkeys(("bound", "low", "high") if cut_off else ())
     return {
         "episodes": len(sample),
+        "capped": cut_off,
         "failed": int(np.isinf(sample).sum()),
         "quantile": quantile,
         "quantile_side": side,
-        "value_at_risk": tail.value_at_risk(sample, quantile, side),
-        "cvar": tail.cvar(sample, quantile),
-        "mean": tail.mean(sample),
+        "value_at_risk": tail.value_at_risk(sample, quantile, side) | unbounded,
+        "cvar": tail.cvar(sample, quantile) | unbounded,
+        "mean": tail.mean(sample) | unbounded,
         "distribution": [{"quantile": q, "return": x} for q, x in spread if np.isfinite(x)],
         "discounted_returns": sample[np.isfinite(sample)].tolist(),
     }

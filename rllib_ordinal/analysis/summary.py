@@ -7,7 +7,7 @@ import numpy as np
 
 from rllib_ordinal.analysis.returns import FIGURES, summarise_returns
 from rllib_ordinal.criteria.base import Criterion, Episodes
-from rllib_ordinal.criteria.ranking import avoiding, failed
+from rllib_ordinal.criteria.ranking import avoiding, capped, failed
 from rllib_ordinal.evaluation.bounds import lower_bound, tail_bounds
 from rllib_ordinal.evaluation.budget import speaks_only_in_returns
 from rllib_ordinal.evaluation.comparison import score
@@ -21,13 +21,13 @@ def summarise(criterion: Criterion, episodes: Episodes) -> dict[str, Any]:
 
     An episode that failed counts as the worst there is, and has no return or length.
     """
-    steps, count, whole = episodes.steps, len(episodes.lengths), ~failed(episodes)
+    count, whole = len(episodes.lengths), ~failed(episodes)
     summary: dict[str, Any] = episode_statistics(
         episodes.returns[whole], episodes.lengths[whole]
     ) | {
         "episodes": count,
         "failed": count - int(whole.sum()),
-        "capped": count - int((steps.terminated | steps.truncated).sum()),
+        "capped": capped(episodes),
         "returns": episodes.returns[whole].tolist(),
         "score": score(criterion, episodes),
     }

@@ -40,8 +40,6 @@ def sentences(summary: dict[str, Any]) -> list[str]:
         lines.append(on_quantile(names, summary["outcome_counts"], promise["tier"], *asked))
     if "cvar" in summary:
         lines += on_returns(summary)
-        if summary["capped"]:
-            lines.append("An episode that was cut off counts with its return until then.")
     for each in summary.get("baselines", ()):
         lines.append(on_baseline(each["name"], each["verdict"], summary["episodes"], bool(promise)))
     return lines

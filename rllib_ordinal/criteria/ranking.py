@@ -14,6 +14,12 @@ def failed(episodes: Episodes) -> np.ndarray:
     return (episodes.steps.terminated & episodes.steps.truncated)[episodes.starts]
 
 
+def capped(episodes: Episodes) -> int:
+    """How many episodes the evaluation cut off before they had ended."""
+    ended = episodes.steps.terminated | episodes.steps.truncated
+    return len(episodes.lengths) - int(ended.sum())
+
+
 class RankedBySuperiority(Criterion):
     settings: Any
     avoided: np.ndarray

@@ -47,25 +47,24 @@ def cvar(sample: np.ndarray, quantile: float) -> Figure:
     share, worst = len(sample) * quantile, sample.min()
     if share < 1 - 1e-9 or worst == -math.inf:
         return _figure()
-    edge = sample_quantile(sample, quantile, "lower")
-    unit = np.ptp(sample) or 1.0
-    shortfalls = np.maximum(edge - sample, 0) / unit
-    total, variance = shortfalls.sum(), shortfalls.var() * len(sample)
+    edge, unit = sample_quantile(sample, quantile, "lower"), np.ptp(sample) or 1.0
+    estimate = edge - np.maximum(edge - sample, 0).sum() / share
     if share < FOR_CVAR - 1e-9:
-        return _figure(edge - unit * total / share)
+        return _figure(estimate)
 
-    def limit(made_up: float, chance: float) -> float:
-        mean, spread = total + made_up, variance + made_up**2
+    def limit(edge: float, made_up: float, chance: float) -> float:
+        shortfalls, extra = np.maximum(edge - sample, 0) / unit, made_up / unit
+        mean, spread = shortfalls.sum() + extra, shortfalls.var() * len(sample) + extra**2
         lack = gammaincinv(mean**2 / spread, chance) * spread / mean if spread else 0.0
         return edge - unit * lack / share
 
     def high(confidence: float) -> float:
-        """With few returns below it, the edge itself may be too low."""
-        higher_edge = -_order_bound(np.sort(-sample), 1 - quantile, confidence)
-        return limit(0, 1 - confidence) if total else higher_edge
+        """The true edge may be higher than the sample's, and far so where returns have a gap."""
+        highest = -_order_bound(np.sort(-sample), 1 - quantile, confidence)
+        edges = np.quantile(sample[(edge <= sample) & (sample <= highest)], np.linspace(0, 1, 9))
+        return max(limit(each, 0, 1 - confidence) for each in edges)
 
-    made_up = shortfalls.max() + (np.median(sample) - worst) / unit
-    return _figure(edge - unit * total / share, partial(limit, made_up), high)
+    return _figure(estimate, partial(limit, edge, edge + np.median(sample) - 2 * worst), high)
 
 
 def mean(sample: np.ndarray) -> Figure:

@@ -72,8 +72,8 @@ def status(result: dict[str, Any], speed: float) -> str:
     for label, key, form in [
         ("return", "env_runners/episode_return_mean", ".4g"),
         ("evaluated", "evaluation/env_runners/episode_return_mean", ".4g"),
-        ("value at risk", "evaluation/value_at_risk/estimate", ".4g"),
-        ("CVaR", "evaluation/cvar/estimate", ".4g"),
+        ("value at risk", "evaluation/value_at_risk/estimate", ".6g"),
+        ("CVaR", "evaluation/cvar/estimate", ".6g"),
         ("score", "evaluation/score", ".4f"),
     ]:
         if math.isfinite(value := flat.get(key, math.nan)):
