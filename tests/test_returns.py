@@ -287,3 +287,11 @@ def test_the_plan_counts_only_on_actions_that_will_be_legal():
     assert [policy.at_quantile(q).threshold for q in (0.2, 0.8)] == pytest.approx([2, 3])
     with pytest.raises(OrdinalError, match="needs action_mask"):
         policy.compute_single_action(1, episode_return=0)
+
+
+def test_rounding_does_not_add_up_over_a_long_episode():
+    """Always playing has a mean of 100 and a CVaR of 54, and never playing has 0."""
+    env = scripted(lambda env, action: (0, action * env.np_random.normal(0.2), False), limit=500)
+    policy = auto(env, 12_000, criterion="cvar", quantile=0.05)
+    assert policy.evaluate(20, seed=0, env=env())["episode_return_mean"] > 40
+    assert all(option["shortfall"] >= 0 for option in policy.explain(0, None, 0, 0.0))

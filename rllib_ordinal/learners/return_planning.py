@@ -10,6 +10,7 @@ from rllib_ordinal.models.plan import ENDED, MEAN, START, Dynamics, Pieces, Rule
 # The returns that a node keeps apart: at most, where time is short, and where memory is.
 _MOST, _FEW, _FEWEST = 4096, 48, 8
 _USUAL, _LARGE = 500_000, 4_000_000  # pieces of a whole plan
+_FINE = 24  # returns kept apart, for each step's spread that fits into a whole episode's
 _NEGLIGIBLE = 1e-10  # a discount
 _STILL = 1e-4  # scales
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -19,7 +20,8 @@ _SMALLER = "Use DeepQQLearning, a shorter time limit, or fewer states or bins."
 class Planner:
     """Makes one plan, as finely as the `effort` of the last one says that `budget` backups allow.
 
-    `worst` is the return that is assumed from a state that nobody has acted in.
+    `worst` is the return that is assumed from a state that nobody has acted in, and `steps` are
+    about as many as count towards a return.
     """
 
     def __init__(
@@ -30,10 +32,13 @@ class Planner:
         worst: float,
         budget: float,
         effort: tuple[float, float],
+        steps: float,
     ) -> None:
         self.rule, self._world, self._quantile, self._budget = rule, world, quantile, budget
         backups, pieces = effort if all(effort) else (math.inf, 1)
-        count = np.clip(min(budget / backups, _USUAL / pieces), _FEW, _MOST)
+        # Once rounding is coarser than one step's rewards, its errors add up and decide the actions.
+        few = max(_FEW, min(2 * steps, _FINE * math.sqrt(steps)))
+        count = np.clip(min(budget / backups, _USUAL / pieces), few, _MOST)
         self._levels = _levels(int(max(min(count, _LARGE / pieces), _FEWEST)), quantile)
         ended = [[0, 0, 0, 0], [1, 0, 0, 0]]
         unknown = [[0, 0, worst, 1], [1, worst, worst, 1]]

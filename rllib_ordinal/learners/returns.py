@@ -57,7 +57,8 @@ class ReturnLearner:
         weights, gamma = criterion.weights(scale), criterion.gamma
         fading, idling = 1.0 if weights[MISS] else gamma, 0.0 if horizon else _HASTE
         rule = Rule(*weights, gamma, fading, scale, idling)
-        planner = Planner(world, rule, criterion.quantile, worst, budget, self._effort)
+        steps = min(horizon or longest, 1 / (1 - gamma) if gamma < 1 else math.inf)
+        planner = Planner(world, rule, criterion.quantile, worst, budget, self._effort, steps)
         spans = planner.backwards(horizon) if horizon else planner.until_settled(2 * longest + 10)
         self._effort, made = planner.effort, planner.compacted(spans)
         table.horizon = horizon
