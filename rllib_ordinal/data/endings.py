@@ -52,6 +52,11 @@ class Endings:
         """The most steps that an episode has taken."""
         return self._longest
 
+    @property
+    def may_never_come(self) -> bool:
+        """Whether episodes can go round in circles, with no time limit to end them."""
+        return self.loops and not self.horizon
+
     def observe(self, ids: np.ndarray) -> None:
         if not len(ids):
             return

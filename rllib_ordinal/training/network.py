@@ -43,7 +43,7 @@ class NetworkTrainer(Trainer):
             timed_out = fresh[replay.column("step_type", fresh) == TRUNCATED]
             acted = replay.observations(replay.column("previous", fresh))
             self._support.add(acted.parts, replay.observations(timed_out).parts)
-        self._loops = endings.loops and not endings.horizon
+        self._loops = endings.may_never_come
         if isinstance(criterion := self.agent.criterion, AllThresholds):
             criterion.paced = self._loops
         self.learner.reshape(endings.horizon)

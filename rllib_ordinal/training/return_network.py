@@ -57,10 +57,7 @@ class ReturnNetworkTrainer(NetworkTrainer):
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         super().set_state(state)
-        self._starts, self._loops = (
-            self._starts[:0],
-            self.endings.loops and not self.endings.horizon,
-        )
+        self._starts, self._loops = self._starts[:0], self.endings.may_never_come
 
     def _returns_to_go(self, ids: np.ndarray) -> np.ndarray:
         """From each of these steps to its episode's end, or to the newest step of it."""
