@@ -36,7 +36,7 @@ class Planner:
     ) -> None:
         self.rule, self._world, self._quantile, self._budget = rule, world, quantile, budget
         backups, pieces = effort if all(effort) else (math.inf, 1)
-        # Once rounding is coarser than one step's rewards, its errors add up and decide the actions.
+        # Rounding that is coarser than one step's rewards adds up, and then decides the actions.
         few = max(_FEW, min(2 * steps, _FINE * math.sqrt(steps)))
         count = np.clip(min(budget / backups, _USUAL / pieces), few, _MOST)
         self._levels = _levels(int(max(min(count, _LARGE / pieces), _FEWEST)), quantile)
