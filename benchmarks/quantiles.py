@@ -103,7 +103,7 @@ def main() -> None:
     seeds = range(FIRST_SEED, FIRST_SEED + args.seeds)
     {
         "table": partial(millionaire, "millionaire-qq", [100_000, 300_000], seeds),
-        "deep": partial(millionaire, "millionaire-deep-qq", [1_000_000], seeds),
+        "deep": partial(millionaire, "millionaire-deep-qq", [300_000, 1_000_000], seeds),
         "random": random_problems,
         "inventory": partial(inventory, seeds, args.out),
         "theta": partial(theta, seeds, args.out),
