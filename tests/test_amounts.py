@@ -108,6 +108,16 @@ def test_explain_answers_for_the_case_at_hand():
     assert unknown["chance"] is None and unknown["needed"] == pytest.approx(1)
 
 
+def test_episodes_that_were_cut_off_leave_no_bounds_at_any_level():
+    result = fisher().evaluate(400, 0, max_steps=1, levels=[0.05, 0.6])
+    assert result["capped"] == 400
+    rows = [result, *result["levels"], *(row["at_asked"] for row in result["levels"])]
+    for row in rows:
+        for figure in (row[key] for key in ("value_at_risk", "cvar", "mean") if key in row):
+            assert figure["estimate"] is not None
+            assert figure["bound"] is figure["low"] is figure["high"] is None
+
+
 def test_too_few_episodes_for_the_level_are_refused_or_named():
     policy = fisher()
     with pytest.raises(OrdinalError, match="0.05 is too small for 10 episodes.* 200 episodes"):

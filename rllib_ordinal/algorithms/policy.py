@@ -18,7 +18,7 @@ from rllib_ordinal.agent.agent import Agent
 from rllib_ordinal.agent.spec import AgentSpec
 from rllib_ordinal.algorithms import compat
 from rllib_ordinal.analysis.assessment import assess, episode_count
-from rllib_ordinal.analysis.returns import Levels, level_row, sample_of, usual_levels
+from rllib_ordinal.analysis.returns import Levels, level_row, usual_levels
 from rllib_ordinal.arrays import to_numpy
 from rllib_ordinal.criteria.quantile import AllThresholds, QuantileSettings, check_quantile
 from rllib_ordinal.criteria.returns import ReturnCriterion
@@ -303,9 +303,7 @@ class QuantilePolicy(Policy):
         result = super().evaluate(count, seed, env, max_steps, baselines)
         played = Levels(self, result, seed, env=env, max_steps=max_steps)
         rows = [
-            level_row(
-                float(level), sample_of(played.at(level)), self.quantile, settings.quantile_side
-            )
+            level_row(float(level), [played.at(level)], self.quantile, settings.quantile_side)
             for level in levels
         ]
         return result | {"levels": rows}

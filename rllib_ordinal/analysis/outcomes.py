@@ -102,14 +102,14 @@ def _pooled_returns(players: Sequence[Levels]) -> dict[str, Any]:
     results = [player.result for player in players]
     first = results[0]
     asked = first["quantile"], first["quantile_side"]
-    own = returns.figures(returns.sample_of(*results), *asked, sum(r["capped"] for r in results))
+    own = returns.pooled_figures(results, *asked)
     own |= {key: first[key] for key in ("gamma", "criterion")} | {"baselines": [], "levels": []}
     for same in zip(*(result["baselines"] for result in results), strict=True):
-        other = returns.figures(returns.sample_of(*same), *asked, sum(r["capped"] for r in same))
+        other = returns.pooled_figures(same, *asked)
         other |= {"name": same[0]["name"]} | pooled(same)
         own["baselines"].append(other | by_returns(own, other, "guarantee" in first))
     if players[0].policy.answers_every_quantile:
         for level in returns.usual_levels(first["quantile"], first["episodes"]):
-            sample = returns.sample_of(*(player.at(level) for player in players))
-            own["levels"].append(returns.level_row(level, sample, *asked))
+            played = [player.at(level) for player in players]
+            own["levels"].append(returns.level_row(level, played, *asked))
     return own

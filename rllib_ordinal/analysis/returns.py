@@ -1,6 +1,6 @@
 """What the episodes of a policy with `return_tiers` say, in the reward's own units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,13 @@ def sample_of(*results: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate([r["discounted_returns"] + [-np.inf] * r["failed"] for r in results])
 
 
+def pooled_figures(
+    results: Sequence[Mapping[str, Any]], quantile: float, side: str
+) -> dict[str, Any]:
+    """`figures` for all the episodes behind these results."""
+    return figures(sample_of(*results), quantile, side, sum(r["capped"] for r in results))
+
+
 def usual_levels(quantile: float, episodes: int) -> list[float]:
     """The asked level, and those common ones that so many episodes can tell about."""
     return sorted({quantile, *(level for level in _LEVELS if episodes * level >= 1)})
@@ -81,11 +88,10 @@ class Levels:
         return self._played[target]
 
 
-def level_row(level: float, sample: np.ndarray, quantile: float, side: str) -> dict[str, Any]:
+def level_row(
+    level: float, results: Sequence[Mapping[str, Any]], quantile: float, side: str
+) -> dict[str, Any]:
     """How the policy for `level` did at that level, and at the `quantile` that was asked."""
-
-    def at(share: float) -> dict[str, tail.Figure]:
-        edge = tail.value_at_risk(sample, share, side)
-        return {"value_at_risk": edge, "cvar": tail.cvar(sample, share)}
-
-    return {"level": level, "mean": tail.mean(sample), **at(level), "at_asked": at(quantile)}
+    own, asked = (pooled_figures(results, share, side) for share in (level, quantile))
+    at_asked = {key: asked[key] for key in ("value_at_risk", "cvar")}
+    return {"level": level, **{key: own[key] for key in FIGURES}, "at_asked": at_asked}
